@@ -1,0 +1,63 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet
+# An exact version, so that pip takes a CPU build where one is on offer.
+TORCH ?= torch==2.13.0
+
+.PHONY: setup demo test test-slow lint format protos bench
+
+setup: .venv/.test .venv/.local .venv/.lint
+
+demo: .venv/.local
+	rm -rf runs/demo
+	$(BIN)/rollmesh eval arithmetic -m local:HuggingFaceTB/SmolLM2-135M-Instruct -n 8 -r 4 \
+		--set sampling.max_tokens=24 --set sampling.temperature=0.7 -o runs/demo
+	$(BIN)/rollmesh show runs/demo --tokens
+
+test: .venv/.test
+	$(BIN)/pytest $(ARGS)
+
+test-slow: setup
+	$(BIN)/pytest -m slow $(ARGS)
+
+lint: setup .venv-protoc/.ready
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint protos
+	$(BIN)/buf format --diff --exit-code protos
+	.venv-protoc/bin/python scripts/generate_protos.py --check
+
+format: .venv/.lint
+	$(BIN)/ruff format
+	$(BIN)/ruff check --fix
+	$(BIN)/buf format --write protos
+
+protos: .venv-protoc/.ready
+	.venv-protoc/bin/python scripts/generate_protos.py
+
+bench: .venv/.test
+	$(BIN)/python -m benchmarks.run $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.test: pyproject.toml | $(BIN)/python
+	$(PIP) --editable '.[test]'
+	touch $@
+
+.venv/.local: pyproject.toml | $(BIN)/python
+	$(PIP) '$(TORCH)' --editable '.[local]'
+	touch $@
+
+# The type checker reads every extra.
+.venv/.lint: pyproject.toml | $(BIN)/python
+	$(PIP) --editable '.[lint,data,math]'
+	touch $@
+
+# An old generator: its code loads beside any protobuf from 4.25 on, whichever a trainer pins.
+.venv-protoc/.ready:
+	$(PYTHON) -m venv .venv-protoc
+	.venv-protoc/bin/pip install --quiet grpcio-tools==1.62.3 'setuptools<80'
+	touch $@

@@ -1,0 +1,1 @@
+"""Example tasksets, installed with rollmesh."""

@@ -1,0 +1,1 @@
+"""Admits groups, drives episodes, makes every model call, and logs and streams events."""

@@ -1,0 +1,1 @@
+"""The words that every service shares. Nothing here talks to another process."""

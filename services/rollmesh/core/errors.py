@@ -1,0 +1,119 @@
+"""What can go wrong, and how it is put into words."""
+
+import difflib
+import importlib
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import ClassVar
+
+from rollmesh import v1 as pb
+
+MAX_MESSAGE_CHARS = 4000
+_LIBRARY_FOLDERS = (
+    "<",  # frozen and generated modules
+    str(Path(__file__).parent.parent) + "/",
+    sysconfig.get_path("stdlib"),
+    sysconfig.get_path("purelib"),
+)
+
+
+class RollmeshError(Exception):
+    """A refusal whose message is fit to show a user. `code` is its gRPC status."""
+
+    code: ClassVar[str] = "INTERNAL"
+
+
+class InputError(RollmeshError, ValueError):
+    code = "INVALID_ARGUMENT"
+
+
+class NotFound(RollmeshError):
+    code = "NOT_FOUND"
+
+
+class Conflict(RollmeshError):
+    code = "ALREADY_EXISTS"
+
+
+class NotReady(RollmeshError):
+    code = "FAILED_PRECONDITION"
+
+
+class OutOfRange(RollmeshError):
+    code = "OUT_OF_RANGE"
+
+
+class Full(RollmeshError):
+    code = "RESOURCE_EXHAUSTED"
+
+
+class Unauthenticated(RollmeshError):
+    code = "UNAUTHENTICATED"
+
+
+class Unavailable(RollmeshError):
+    code = "UNAVAILABLE"
+
+
+class SandboxDied(RollmeshError):
+    """The sandbox was destroyed from within."""
+
+    code = "ABORTED"
+
+
+class SandboxOverran(Exception):
+    """A command was still running when the hook or reward that started it ran out of time."""
+
+
+class Failed(Exception):
+    """Ends an attempt with no reward."""
+
+    def __init__(self, kind: pb.FailureKind, message: str, *, suspect: bool = False) -> None:
+        super().__init__(printable(message))
+        self.kind = kind
+        self.suspect = suspect
+
+    def failure(self, phase: pb.Phase = pb.PHASE_UNSPECIFIED) -> pb.Failure:
+        return pb.Failure(phase=phase, kind=self.kind, message=str(self))
+
+
+def printable(message: str) -> str:
+    """Short enough to log, and free of the lone surrogates that protobuf refuses."""
+    return message[:MAX_MESSAGE_CHARS].encode(errors="backslashreplace").decode()
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
+    known = sorted(known)
+    if close := difflib.get_close_matches(name, known, n=1):
+        hint = f"Did you mean {close[0]!r}?"
+    else:
+        hint = f"Choose from: {', '.join(known)}." if known else "There are none."
+    return InputError(f"Unknown {what} {name!r}. {hint}")
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import a module that one of our extras provides."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f'This needs the package {error.name!r}. Install it: pip install "rollmesh[{extra}]"'
+        ) from error
+
+
+def explain(error: BaseException) -> str:
+    """An exception from users' code in one line, with the place in their code."""
+    if isinstance(error, RollmeshError):
+        text = str(error)
+    elif isinstance(error, ModuleNotFoundError):
+        text = f"The package {error.name!r} is missing. Install it where rollmesh runs."
+    else:
+        text = f"{type(error).__name__}: {error}"
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if not frame.filename.startswith(_LIBRARY_FOLDERS)]
+    if not theirs and not isinstance(error, RollmeshError):
+        theirs = frames
+    return printable(f"{theirs[-1].filename}:{theirs[-1].lineno}: {text}" if theirs else text)

@@ -1,0 +1,136 @@
+"""How a task travels between services: as its class's name, a hash of its source, and JSON."""
+
+import functools
+import hashlib
+import importlib
+import operator
+from typing import Any
+
+import pydantic
+
+from rollmesh import v1 as pb
+from rollmesh.core import plugins, settings
+from rollmesh.core.errors import InputError
+from rollmesh.core.task import Task, invalid_fields
+from rollmesh.core.taskset import load_taskset
+
+MAX_KEY_CHARS = 256
+MAX_TASK_BYTES = 64 << 20
+_DEFAULTS = {
+    name: field.get_default(call_default_factory=True) for name, field in Task.model_fields.items()
+}
+_classes: dict[tuple[str, str, str], type[Task]] = {}
+
+
+def pack(task: object, taskset_id: str, taskset_module: str) -> pb.Task:
+    if not isinstance(task, Task):
+        raise InputError(f"A taskset must give rollmesh.Task objects, not {task!r:.80}.")
+    packed = pb.Task(taskset=taskset_id)
+    packed.MergeFrom(_describe(type(task), taskset_module))
+    _write_fields(packed, task)
+    content = f"{type(task).__qualname__}\n{packed.data_json}".encode()
+    packed.key = hashlib.sha256(content).hexdigest()[:16] if task.id is None else str(task.id)
+    if not 0 < len(packed.key) <= MAX_KEY_CHARS:
+        raise InputError(f"A task's id must have 1 to {MAX_KEY_CHARS} characters: {task.id!r:.80}")
+    return packed
+
+
+def repack(packed: pb.Task, task: Task) -> pb.Task:
+    """The same task after a hook has changed its fields."""
+    changed = pb.Task()
+    changed.CopyFrom(packed)
+    del changed.prompt[:]
+    _write_fields(changed, task)
+    return changed
+
+
+def is_loaded(packed: pb.Task) -> bool:
+    """Whether `unpack` has nothing left to import."""
+    return (packed.taskset, packed.class_name, packed.source_hash) in _classes
+
+
+def unpack(packed: pb.Task) -> Task:
+    key = (packed.taskset, packed.class_name, packed.source_hash)
+    if key not in _classes:
+        cls = find_class(load_taskset(packed.taskset).__module__, packed.class_name)
+        if _source_hash(cls) != packed.source_hash:
+            raise InputError(
+                f"The source of {packed.class_name} in {packed.taskset} is not the source that "
+                "this task was listed from. Put it back, or start a new run."
+            )
+        _classes[key] = cls
+    return from_json(_classes[key], packed.data_json)
+
+
+def from_json(cls: type[Task], data_json: str) -> Task:
+    try:
+        return cls.model_validate_json(data_json)
+    except pydantic.ValidationError as error:
+        raise invalid_fields(cls, error) from None
+
+
+def find_class(taskset_module: str, class_name: str) -> type[Task]:
+    module, _, name = class_name.rpartition(":")
+    try:
+        cls = operator.attrgetter(name)(importlib.import_module(module or taskset_module))
+    except AttributeError:
+        cls = None
+    if not (isinstance(cls, type) and issubclass(cls, Task)):
+        raise InputError(
+            f"Cannot find the task class {class_name!r}. Other services import it by name, "
+            "so define it at the top level of a module."
+        )
+    return cls
+
+
+def _write_fields(packed: pb.Task, task: Task) -> None:
+    fields = type(task).model_fields
+    unused: Any = {
+        name
+        for name, default in _DEFAULTS.items()
+        if fields[name].default == Task.model_fields[name].default
+        and fields[name].default_factory is Task.model_fields[name].default_factory
+        and getattr(task, name) == default
+    }
+    packed.data_json = task.model_dump_json(exclude=unused, round_trip=True, warnings="error")
+    if len(packed.data_json) > MAX_TASK_BYTES:
+        raise InputError(
+            f"A task's fields may take {MAX_TASK_BYTES >> 20} MiB. Keep large data in files."
+        )
+    # Rewards get the task back from JSON. A silent change on the way would be a wrong reward.
+    rebuilt = from_json(type(task), packed.data_json)
+    for name in fields:
+        before, after = getattr(task, name), getattr(rebuilt, name)
+        if before != after and repr(before) != repr(after):  # NaN is not equal to itself
+            raise InputError(
+                f"{type(task).__name__}.{name} does not survive JSON: {before!r:.60} comes back "
+                f"as {after!r:.60}. Give the field an exact type, and keep validators idempotent."
+            )
+    packed.prompt.extend(task.prompt_messages())
+    packed.image, packed.floor = task.image or "", task.floor
+    packed.ClearField("limits")
+    if task.limits:
+        packed.limits.CopyFrom(settings.build(pb.Limits, task.limits, "limits."))
+
+
+@functools.cache
+def _describe(cls: type[Task], taskset_module: str) -> pb.Task:
+    """What all tasks of a class have in common."""
+    name = cls.__qualname__
+    if cls.__module__ != taskset_module:
+        name = f"{cls.__module__}:{name}"
+    find_class(taskset_module, name)
+    if all(hook.kind == pb.HOOK_KIND_SETUP for hook in cls.__hooks__):
+        raise InputError(f"{cls.__name__} has no reward. Mark a method with @rollmesh.reward.")
+    hooks = [
+        pb.Hook(
+            name=h.name, kind=h.kind, uses_sandbox="sandbox" in h.parameters, blocking=h.blocking
+        )
+        for h in cls.__hooks__
+    ]
+    return pb.Task(class_name=name, source_hash=_source_hash(cls), hooks=hooks)
+
+
+def _source_hash(cls: type[Task]) -> str:
+    modules = sorted({base.__module__ for base in cls.__mro__ if base not in Task.__mro__})
+    return hashlib.sha256("".join(map(plugins.source_hash, modules)).encode()).hexdigest()[:16]

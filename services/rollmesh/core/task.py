@@ -1,0 +1,94 @@
+"""A task: one problem's data, and the behaviour that goes with it."""
+
+from typing import Any, ClassVar
+
+import pydantic
+
+from rollmesh import v1 as pb
+from rollmesh.core import settings
+from rollmesh.core.errors import InputError, unknown
+from rollmesh.core.hooks import Hook, find_hooks
+from rollmesh.core.messages import message_from_dict
+from rollmesh.core.plugins import validation_message
+
+
+class Task(pydantic.BaseModel):
+    """Subclass it with your own fields, and at least one `@reward` method.
+
+    A subclass may also define `setup(self, sandbox)`, which runs before the agent, and
+    `finalize(self, trace, sandbox)`, which runs after it on the same object.
+    """
+
+    model_config = pydantic.ConfigDict(
+        extra="forbid",
+        validate_assignment=True,
+        validate_by_name=True,
+        ser_json_inf_nan="constants",
+        ser_json_bytes="base64",
+        val_json_bytes="base64",
+    )
+    __hooks__: ClassVar[tuple[Hook, ...]] = ()
+
+    prompt: str | list[dict[str, Any]]
+    """The user's message, or a list of messages as OpenAI's chat API takes them."""
+    system_prompt: str | None = None
+    id: str | int | None = None
+    """The task's key. Without one, the key is a hash of its content."""
+    image: str | None = None
+    """The container image that its sandbox should have."""
+    limits: dict[str, int | float] = pydantic.Field(default_factory=dict)
+    """Such as {"turns": 5}. They apply where the run sets none."""
+    floor: pydantic.FiniteFloat = 0.0
+    """The value of a reward that the policy kept from running."""
+    floor_errors: bool = False
+    """Give the floor, instead of failing the episode, when one of its own rewards raises."""
+    state: dict[str, pydantic.JsonValue] = pydantic.Field(default_factory=dict)
+    """Notes that hooks leave for the rewards."""
+
+    def __init__(self, /, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except pydantic.ValidationError as error:
+            raise invalid_fields(type(self), error) from None
+
+    # Tells pydantic not to route JSON through the method above, which only rewords errors.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        cls.__hooks__ = find_hooks(cls)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in type(self).model_fields:
+            raise AttributeError(
+                f"{type(self).__name__} has no field {name!r}, so scoring would never see it. "
+                f"Declare the field, or use self.state[{name!r}]."
+            )
+        super().__setattr__(name, value)
+
+    @pydantic.field_validator("limits")
+    @classmethod
+    def _check_limits(cls, limits: dict[str, float]) -> dict[str, float]:
+        settings.build(pb.Limits, limits, "limits.")
+        return limits
+
+    def prompt_messages(self) -> list[pb.Message]:
+        """What the agent starts from."""
+        if isinstance(self.prompt, str):
+            messages = [pb.Message(role="user", content=self.prompt)]
+        else:
+            messages = [message_from_dict(row) for row in self.prompt]
+        if not messages:
+            raise InputError("The prompt is an empty list. Give it at least one message.")
+        if self.system_prompt is None:
+            return messages
+        if messages[0].role == "system":
+            raise InputError("The prompt starts with a system message, so leave out system_prompt.")
+        return [pb.Message(role="system", content=self.system_prompt), *messages]
+
+
+def invalid_fields(cls: type[Task], error: pydantic.ValidationError) -> InputError:
+    for problem in error.errors():
+        if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
+            return unknown(f"{cls.__name__} field", str(problem["loc"][0]), cls.model_fields)
+    return InputError(validation_message(error, f"{cls.__name__}."))

@@ -1,0 +1,75 @@
+"""A taskset: a function that yields tasks, whose typed parameters are its settings."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Generic, ParamSpec
+
+import pydantic
+
+from rollmesh import v1 as pb
+from rollmesh.core import plugins
+from rollmesh.core.errors import InputError
+from rollmesh.core.task import Task
+
+P = ParamSpec("P")
+
+DATA_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+
+
+class Taskset(Generic[P]):
+    """What `@taskset` makes of a function. Calling it calls the function."""
+
+    def __init__(self, function: Callable[P, Iterable[Task]]) -> None:
+        if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+            raise InputError(f"The taskset {function.__name__} must be `def`, not `async def`.")
+        self._function = function
+        self._parameters = inspect.signature(function).parameters
+        if "id" in self._parameters:
+            raise InputError("`taskset.id` names the taskset, so rename the parameter `id`.")
+        functools.update_wrapper(self, function)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Iterable[Task]:
+        return self._function(*args, **kwargs)
+
+    def parse_settings(self, settings_json: str) -> pydantic.BaseModel:
+        return plugins.parse_settings("taskset", self._settings_model, settings_json)
+
+    def tasks(self, settings_json: str, split: pb.Split) -> Iterable[Task]:
+        arguments: Any = dict(self.parse_settings(settings_json))
+        if "split" in self._parameters:
+            arguments["split"] = "eval" if split == pb.SPLIT_EVAL else "train"
+        return self._function(**arguments)  # type: ignore[call-arg]
+
+    @functools.cached_property
+    def _settings_model(self) -> type[pydantic.BaseModel]:
+        hints = typing.get_type_hints(self._function, include_extras=True)
+        fields: dict[str, Any] = {}
+        for name, parameter in self._parameters.items():
+            default = ... if parameter.default is parameter.empty else parameter.default
+            # Without a type, `--set taskset.size=5` would hand the function the text "5".
+            implied = Any if default in (..., None) else type(default)
+            fields[name] = (hints.get(name, implied), default)
+        fields.pop("split", None)
+        return pydantic.create_model("Settings", **fields)
+
+
+def taskset(function: Callable[P, Iterable[Task]]) -> Taskset[P]:
+    """Mark a function that yields tasks, or returns a sequence of them.
+
+    A parameter named `split` is given "train" or "eval". The same arguments must give the
+    same tasks in the same order, because a run that restarts lists them again.
+    """
+    return Taskset(function)
+
+
+def is_data_source(id: str) -> bool:
+    """Whether a taskset's id names data, which the installed taskset "data" reads."""
+    return id.startswith("hf:") or Path(id).suffix.lower() in DATA_SUFFIXES
+
+
+def load_taskset(id: str) -> Taskset[...]:
+    found: Taskset[...] = plugins.load("taskset", id, Taskset)
+    return found

@@ -1,0 +1,87 @@
+"""A trace as hooks and rewards see it."""
+
+import functools
+import json
+import math
+from collections.abc import Sequence
+from typing import Any, SupportsFloat
+
+from rollmesh import v1 as pb
+from rollmesh.core.errors import InputError
+
+
+class Trace:
+    """One agent's conversation. Where it has branches, "the" conversation is the newest."""
+
+    def __init__(self, proto: pb.Trace) -> None:
+        self.proto = proto
+        self.info: dict[str, Any] = json.loads(proto.info_json or "{}")
+        """Anything in JSON that is worth keeping with the trace."""
+        self.recorded: list[pb.Score] = []
+
+    @functools.cached_property
+    def messages(self) -> list[pb.Message]:
+        """From the prompt to the last reply."""
+        return [node.message for node in path_to(self.nodes, len(self.nodes))]
+
+    @property
+    def replies(self) -> list[pb.Message]:
+        """Everything that the model wrote, on any branch, in order."""
+        return [node.message for node in self.nodes if node.sampled]
+
+    @property
+    def last_reply(self) -> str:
+        """The text of the model's last message, without its reasoning; empty if there is none."""
+        return next((node.message.content for node in reversed(self.nodes) if node.sampled), "")
+
+    @property
+    def tool_calls(self) -> list[pb.ToolCall]:
+        return [call for reply in self.replies for call in reply.tool_calls]
+
+    @property
+    def nodes(self) -> Sequence[pb.Node]:
+        return self.proto.nodes
+
+    @property
+    def calls(self) -> Sequence[pb.ModelCall]:
+        return self.proto.calls
+
+    @property
+    def usage(self) -> pb.Usage:
+        return self.proto.usage
+
+    @property
+    def stop_reason(self) -> str:
+        return self.proto.stop_reason
+
+    @property
+    def truncated(self) -> bool:
+        return self.proto.truncated
+
+    def record_reward(self, name: str, value: SupportsFloat, weight: float = 1.0) -> None:
+        """For `finalize`, when a reward needs something that only the live task has."""
+        score = pb.Score(name=name, value=finite(value), weight=finite(weight), recorded=True)
+        self.recorded.append(score)
+
+    def record_metric(self, name: str, value: SupportsFloat) -> None:
+        self.recorded.append(pb.Score(name=name, value=finite(value), recorded=True))
+
+    def info_json(self) -> str:
+        try:
+            return json.dumps(self.info, allow_nan=False) if self.info else ""
+        except (TypeError, ValueError) as error:
+            raise InputError(f"trace.info must hold only JSON values: {error}") from None
+
+
+def path_to(nodes: Sequence[pb.Node], leaf: int) -> list[pb.Node]:
+    path = []
+    while leaf:
+        path.append(nodes[leaf - 1])
+        leaf = path[-1].parent
+    return path[::-1]
+
+
+def finite(value: object) -> float:
+    if not isinstance(value, SupportsFloat) or not math.isfinite(float(value)):
+        raise InputError(f"Expected a finite number or a bool, not {value!r:.80}.")
+    return float(value)

@@ -1,0 +1,94 @@
+"""Handles the harness service's jobs: each agent is a coroutine."""
+
+import asyncio
+import functools
+import inspect
+import itertools
+
+from rollmesh import v1 as pb
+from rollmesh.core import plugins
+from rollmesh.core.background import running
+from rollmesh.core.errors import InputError, SandboxDied
+from rollmesh.harness.agent import Agent, Harness
+from rollmesh.workers.worker import LOAD_SECONDS, Job, work
+
+HarnessJob = Job[pb.HarnessInput, pb.HarnessOutput]
+
+_loaded: dict[tuple[str, str], type[Harness]] = {}
+
+
+async def handle(job: HarnessJob, first: pb.HarnessInput) -> None:
+    if first.HasField("describe"):
+        job.send(pb.HarnessOutput(description=await _describe(job, first.describe)))
+    else:
+        await _run_agent(job, first.start)
+
+
+async def _describe(job: HarnessJob, plugin: pb.Plugin) -> pb.HarnessDescription:
+    harness = await _load(job, pb.Plugin(id=plugin.id, settings_json=plugin.settings_json))
+    checked = pb.Plugin(
+        id=plugin.id,
+        settings_json=harness.model_dump_json(),
+        source_hash=plugins.source_hash(type(harness).__module__),
+    )
+    return pb.HarnessDescription(
+        harness=checked, needs_sandbox=harness.needs_sandbox, uses_tools=harness.uses_tools
+    )
+
+
+async def _run_agent(job: HarnessJob, start: pb.StartAgent) -> None:
+    harness = await _load(job, start.harness)
+    sandbox = None
+    if start.HasField("sandbox"):
+        from rollmesh.rpc.sandbox import Sandbox  # only now does a worker need gRPC
+
+        sandbox = Sandbox(start.sandbox)
+    model = _ModelCalls(job)
+    finished = pb.AgentFinished()
+    job.send(pb.HarnessOutput(started=pb.AgentStarted()))
+    try:
+        async with running(model.route_replies()):
+            await harness.run(Agent(start.prompt, model.ask, sandbox))
+    except* SandboxDied:
+        finished.sandbox_died = True
+    finally:
+        if sandbox:
+            sandbox.raise_if_lost()
+    job.send(pb.HarnessOutput(finished=finished))
+
+
+async def _load(job: HarnessJob, plugin: pb.Plugin) -> Harness:
+    cls = _loaded.get((plugin.id, plugin.source_hash))
+    if cls is None:
+        load = functools.partial(plugins.load, "harness", plugin.id, Harness)
+        cls = await job.run_blocking(f"Loading {plugin.id}", LOAD_SECONDS, load)
+        if not inspect.iscoroutinefunction(cls.run) or inspect.isabstract(cls):
+            raise InputError(f"{cls.__name__} must define `async def run(self, agent)`.")
+        source_hash = plugins.source_hash(cls.__module__)
+        if plugin.source_hash not in ("", source_hash):
+            raise InputError(f"{plugin.id} has changed since the run began. Put it back.")
+        _loaded[plugin.id, source_hash] = cls
+    return plugins.parse_settings("harness", cls, plugin.settings_json)
+
+
+class _ModelCalls:
+    def __init__(self, job: HarnessJob) -> None:
+        self._job = job
+        self._ids = itertools.count(1)
+        self._waiting: dict[int, asyncio.Future[pb.ModelReply]] = {}
+
+    async def ask(self, request: pb.ModelRequest) -> pb.ModelReply:
+        request.id = next(self._ids)
+        reply = self._waiting[request.id] = asyncio.Future[pb.ModelReply]()
+        self._job.send(pb.HarnessOutput(request=request))
+        return await reply
+
+    async def route_replies(self) -> None:
+        while True:
+            reply = (await self._job.inputs.get()).reply
+            if not (waiter := self._waiting.pop(reply.id)).cancelled():
+                waiter.set_result(reply)
+
+
+if __name__ == "__main__":
+    work(pb.HarnessInput, pb.HarnessOutput, handle, blame=pb.FAILURE_KIND_HARNESS)

@@ -1,0 +1,1 @@
+"""Serves a Hugging Face model as a PolicyService."""

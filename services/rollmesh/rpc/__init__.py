@@ -1,0 +1,1 @@
+"""Serving, connecting and authenticating, the same way for every service."""

@@ -1,0 +1,29 @@
+"""Our errors as gRPC statuses, and back."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import grpc
+
+from rollmesh.core.errors import RollmeshError
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+# A status travels in a header, percent-encoded, and clients refuse headers past 8 KiB.
+_MAX_DETAILS_BYTES = 2000
+_ERRORS = {cls.code: cls for cls in RollmeshError.__subclasses__()}
+
+
+@asynccontextmanager
+async def refusing(context: Context) -> AsyncIterator[None]:
+    """Wraps a handler's body: a RollmeshError ends the call with its status."""
+    try:
+        yield
+    except RollmeshError as error:
+        details = str(error).encode(errors="replace")[:_MAX_DETAILS_BYTES].decode(errors="ignore")
+        await context.abort(grpc.StatusCode[error.code], details)
+
+
+def from_status(error: grpc.RpcError) -> RollmeshError:
+    return _ERRORS.get(error.code().name, RollmeshError)(error.details() or error.code().name)

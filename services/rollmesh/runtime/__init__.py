@@ -1,0 +1,1 @@
+"""Makes sandboxes, and runs commands and moves files in them."""

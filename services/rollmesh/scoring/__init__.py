@@ -1,0 +1,1 @@
+"""Computes rewards and metrics from a task, a trace and perhaps a sandbox."""

@@ -1,0 +1,19 @@
+"""The scoring service's supervisor."""
+
+from contextlib import AbstractAsyncContextManager
+
+from rollmesh import v1 as pb
+from rollmesh.rpc.jobs import SCORING
+from rollmesh.rpc.serve import Listener
+from rollmesh.workers.front import serve_jobs
+from rollmesh.workers.supervisor import Pool
+
+
+def serve(listener: Listener, pool: Pool) -> AbstractAsyncContextManager[str]:
+    return serve_jobs(SCORING, "rollmesh.scoring.worker", listener, pool, _blocks)
+
+
+def _blocks(item: pb.ScoringInput) -> bool:
+    """A `def` reward gets a main thread, and can be killed without harming anyone else."""
+    scoring = (pb.HOOK_KIND_REWARD, pb.HOOK_KIND_METRIC)
+    return any(hook.blocking and hook.kind in scoring for hook in item.task.hooks)

@@ -1,0 +1,1 @@
+"""Lists tasks, and holds the task object of each live episode."""

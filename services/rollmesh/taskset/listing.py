@@ -1,0 +1,80 @@
+"""Describing a taskset, and listing its tasks in order."""
+
+import itertools
+import json
+import random
+from collections.abc import Iterable, Iterator, Sequence
+
+from rollmesh import v1 as pb
+from rollmesh.core import packing, plugins
+from rollmesh.core.errors import InputError
+from rollmesh.core.settings import json_object
+from rollmesh.core.task import Task
+from rollmesh.core.taskset import is_data_source, load_taskset
+
+MAX_SHUFFLED_TASKS = 1_000_000
+
+
+def describe(plugin: pb.Plugin) -> pb.Plugin:
+    id, settings_json = plugin.id, plugin.settings_json
+    if is_data_source(id):
+        settings = json_object(settings_json, "taskset.settings_json")
+        id, settings_json = "data", json.dumps(settings | {"source": id})
+    taskset = load_taskset(id)
+    return pb.Plugin(
+        id=id,
+        settings_json=taskset.parse_settings(settings_json).model_dump_json(),
+        source_hash=plugins.source_hash(taskset.__module__),
+    )
+
+
+def list_tasks(request: pb.OpenListing) -> Iterator[pb.Task]:
+    """Builds each task only when it is asked for, unless a generator has to be shuffled."""
+    plugin = request.taskset
+    taskset = load_taskset(plugin.id)
+    if plugins.source_hash(taskset.__module__) != plugin.source_hash:
+        raise InputError(
+            f"{plugin.id} has changed since the run began. Put it back, or start anew."
+        )
+    tasks = taskset.tasks(plugin.settings_json, request.split)
+    if not isinstance(tasks, Iterable) or isinstance(tasks, Task):
+        raise InputError(f"The taskset {plugin.id} must yield tasks, or return a list of them.")
+    if request.HasField("shuffle_seed"):
+        tasks = _shuffled(tasks, request.shuffle_seed, request.offset)
+    elif isinstance(tasks, Sequence):
+        tasks = map(tasks.__getitem__, range(request.offset, len(tasks)))
+    else:
+        tasks = itertools.islice(tasks, request.offset, None)
+    for task in tasks:
+        yield packing.pack(task, plugin.id, taskset.__module__)
+
+
+def check_rows(request: pb.CheckRows) -> list[pb.Task]:
+    """Makes whole tasks of a trainer's own rows."""
+    plugin = request.taskset
+    module = load_taskset(plugin.id).__module__
+    usual = ""
+    if not all(row.class_name for row in request.rows):
+        first = next(list_tasks(pb.OpenListing(taskset=plugin)), None)
+        if first is None:
+            raise InputError(f"The taskset {plugin.id} is empty, so rows must give `class_name`.")
+        usual = first.class_name
+    tasks = (
+        packing.from_json(packing.find_class(module, row.class_name or usual), row.data_json)
+        for row in request.rows
+    )
+    return [packing.pack(task, plugin.id, module) for task in tasks]
+
+
+def _shuffled(tasks: Iterable[Task], seed: int, offset: int) -> Iterator[Task]:
+    if not isinstance(tasks, Sequence):
+        tasks = list(itertools.islice(tasks, MAX_SHUFFLED_TASKS + 1))
+        if len(tasks) > MAX_SHUFFLED_TASKS:
+            raise InputError(
+                f"Cannot shuffle a generator of more than {MAX_SHUFFLED_TASKS:,} tasks. If it is "
+                "endless, leave it unshuffled; if not, have it return a sequence."
+            )
+    # Of `random`, only this method gives the same numbers in every Python version.
+    draw = random.Random(seed).random
+    order = sorted(range(len(tasks)), key=lambda _: draw())
+    return map(tasks.__getitem__, order[offset:])

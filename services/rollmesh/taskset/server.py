@@ -1,0 +1,18 @@
+"""The taskset service's supervisor."""
+
+from contextlib import AbstractAsyncContextManager
+
+from rollmesh import v1 as pb
+from rollmesh.rpc.jobs import TASKSET
+from rollmesh.rpc.serve import Listener
+from rollmesh.workers.front import serve_jobs
+from rollmesh.workers.supervisor import Pool
+
+
+def serve(listener: Listener, pool: Pool) -> AbstractAsyncContextManager[str]:
+    return serve_jobs(TASKSET, "rollmesh.taskset.worker", listener, pool, _loads_data)
+
+
+def _loads_data(item: pb.TasksetInput) -> bool:
+    """Loading a dataset can hold the interpreter for minutes, which live tasks must not feel."""
+    return item.WhichOneof("kind") in ("describe", "list")

@@ -1,0 +1,1 @@
+"""Fakes for testing tasksets, harnesses and trainers without a model."""

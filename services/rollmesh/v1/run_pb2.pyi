@@ -1,0 +1,136 @@
+from rollmesh.v1 import task_pb2 as _task_pb2
+from rollmesh.v1 import trace_pb2 as _trace_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Run(_message.Message):
+    __slots__ = ("id", "config", "created_at", "paused", "policy_version", "last_seq", "acked_seq", "counts", "feed")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    CONFIG_FIELD_NUMBER: _ClassVar[int]
+    CREATED_AT_FIELD_NUMBER: _ClassVar[int]
+    PAUSED_FIELD_NUMBER: _ClassVar[int]
+    POLICY_VERSION_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQ_FIELD_NUMBER: _ClassVar[int]
+    ACKED_SEQ_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    FEED_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    config: RunConfig
+    created_at: float
+    paused: bool
+    policy_version: int
+    last_seq: int
+    acked_seq: int
+    counts: Counts
+    feed: FeedState
+    def __init__(self, id: _Optional[str] = ..., config: _Optional[_Union[RunConfig, _Mapping]] = ..., created_at: _Optional[float] = ..., paused: bool = ..., policy_version: _Optional[int] = ..., last_seq: _Optional[int] = ..., acked_seq: _Optional[int] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., feed: _Optional[_Union[FeedState, _Mapping]] = ...) -> None: ...
+
+class Counts(_message.Message):
+    __slots__ = ("groups", "ended_groups", "acked_groups", "episodes", "scored", "failed", "cancelled")
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    ENDED_GROUPS_FIELD_NUMBER: _ClassVar[int]
+    ACKED_GROUPS_FIELD_NUMBER: _ClassVar[int]
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
+    SCORED_FIELD_NUMBER: _ClassVar[int]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
+    CANCELLED_FIELD_NUMBER: _ClassVar[int]
+    groups: int
+    ended_groups: int
+    acked_groups: int
+    episodes: int
+    scored: int
+    failed: int
+    cancelled: int
+    def __init__(self, groups: _Optional[int] = ..., ended_groups: _Optional[int] = ..., acked_groups: _Optional[int] = ..., episodes: _Optional[int] = ..., scored: _Optional[int] = ..., failed: _Optional[int] = ..., cancelled: _Optional[int] = ...) -> None: ...
+
+class RunConfig(_message.Message):
+    __slots__ = ("taskset", "harness", "runtime", "model", "sampling", "limits", "retries", "feed", "concurrency", "seed")
+    TASKSET_FIELD_NUMBER: _ClassVar[int]
+    HARNESS_FIELD_NUMBER: _ClassVar[int]
+    RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    SAMPLING_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    RETRIES_FIELD_NUMBER: _ClassVar[int]
+    FEED_FIELD_NUMBER: _ClassVar[int]
+    CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    taskset: _task_pb2.Plugin
+    harness: _task_pb2.Plugin
+    runtime: _task_pb2.Plugin
+    model: Model
+    sampling: _trace_pb2.Sampling
+    limits: _task_pb2.Limits
+    retries: Retries
+    feed: Feed
+    concurrency: int
+    seed: int
+    def __init__(self, taskset: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., harness: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., runtime: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., sampling: _Optional[_Union[_trace_pb2.Sampling, _Mapping]] = ..., limits: _Optional[_Union[_task_pb2.Limits, _Mapping]] = ..., retries: _Optional[_Union[Retries, _Mapping]] = ..., feed: _Optional[_Union[Feed, _Mapping]] = ..., concurrency: _Optional[int] = ..., seed: _Optional[int] = ...) -> None: ...
+
+class Model(_message.Message):
+    __slots__ = ("name", "engine", "endpoints", "api_key_env", "extra_body_json", "skip_check", "tokenizer", "renderer", "chat_template", "template_args_json", "keep_reasoning", "logprob_kind")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ENGINE_FIELD_NUMBER: _ClassVar[int]
+    ENDPOINTS_FIELD_NUMBER: _ClassVar[int]
+    API_KEY_ENV_FIELD_NUMBER: _ClassVar[int]
+    EXTRA_BODY_JSON_FIELD_NUMBER: _ClassVar[int]
+    SKIP_CHECK_FIELD_NUMBER: _ClassVar[int]
+    TOKENIZER_FIELD_NUMBER: _ClassVar[int]
+    RENDERER_FIELD_NUMBER: _ClassVar[int]
+    CHAT_TEMPLATE_FIELD_NUMBER: _ClassVar[int]
+    TEMPLATE_ARGS_JSON_FIELD_NUMBER: _ClassVar[int]
+    KEEP_REASONING_FIELD_NUMBER: _ClassVar[int]
+    LOGPROB_KIND_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    engine: str
+    endpoints: _containers.RepeatedScalarFieldContainer[str]
+    api_key_env: str
+    extra_body_json: str
+    skip_check: bool
+    tokenizer: str
+    renderer: str
+    chat_template: str
+    template_args_json: str
+    keep_reasoning: bool
+    logprob_kind: _trace_pb2.LogprobKind
+    def __init__(self, name: _Optional[str] = ..., engine: _Optional[str] = ..., endpoints: _Optional[_Iterable[str]] = ..., api_key_env: _Optional[str] = ..., extra_body_json: _Optional[str] = ..., skip_check: bool = ..., tokenizer: _Optional[str] = ..., renderer: _Optional[str] = ..., chat_template: _Optional[str] = ..., template_args_json: _Optional[str] = ..., keep_reasoning: bool = ..., logprob_kind: _Optional[_Union[_trace_pb2.LogprobKind, str]] = ...) -> None: ...
+
+class Retries(_message.Message):
+    __slots__ = ("call", "episode", "kinds")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    EPISODE_FIELD_NUMBER: _ClassVar[int]
+    KINDS_FIELD_NUMBER: _ClassVar[int]
+    call: int
+    episode: int
+    kinds: _containers.RepeatedScalarFieldContainer[_trace_pb2.FailureKind]
+    def __init__(self, call: _Optional[int] = ..., episode: _Optional[int] = ..., kinds: _Optional[_Iterable[_Union[_trace_pb2.FailureKind, str]]] = ...) -> None: ...
+
+class Feed(_message.Message):
+    __slots__ = ("split", "tasks", "group_size", "shuffle", "max_unacked_groups")
+    SPLIT_FIELD_NUMBER: _ClassVar[int]
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    GROUP_SIZE_FIELD_NUMBER: _ClassVar[int]
+    SHUFFLE_FIELD_NUMBER: _ClassVar[int]
+    MAX_UNACKED_GROUPS_FIELD_NUMBER: _ClassVar[int]
+    split: _task_pb2.Split
+    tasks: int
+    group_size: int
+    shuffle: bool
+    max_unacked_groups: int
+    def __init__(self, split: _Optional[_Union[_task_pb2.Split, str]] = ..., tasks: _Optional[int] = ..., group_size: _Optional[int] = ..., shuffle: bool = ..., max_unacked_groups: _Optional[int] = ...) -> None: ...
+
+class FeedState(_message.Message):
+    __slots__ = ("position", "last_key", "ended", "error")
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    LAST_KEY_FIELD_NUMBER: _ClassVar[int]
+    ENDED_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    position: int
+    last_key: str
+    ended: bool
+    error: str
+    def __init__(self, position: _Optional[int] = ..., last_key: _Optional[str] = ..., ended: bool = ..., error: _Optional[str] = ...) -> None: ...

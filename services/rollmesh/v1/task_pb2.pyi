@@ -1,0 +1,106 @@
+from rollmesh.v1 import trace_pb2 as _trace_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class HookKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    HOOK_KIND_UNSPECIFIED: _ClassVar[HookKind]
+    HOOK_KIND_SETUP: _ClassVar[HookKind]
+    HOOK_KIND_FINALIZE: _ClassVar[HookKind]
+    HOOK_KIND_REWARD: _ClassVar[HookKind]
+    HOOK_KIND_METRIC: _ClassVar[HookKind]
+
+class Split(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    SPLIT_UNSPECIFIED: _ClassVar[Split]
+    SPLIT_TRAIN: _ClassVar[Split]
+    SPLIT_EVAL: _ClassVar[Split]
+HOOK_KIND_UNSPECIFIED: HookKind
+HOOK_KIND_SETUP: HookKind
+HOOK_KIND_FINALIZE: HookKind
+HOOK_KIND_REWARD: HookKind
+HOOK_KIND_METRIC: HookKind
+SPLIT_UNSPECIFIED: Split
+SPLIT_TRAIN: Split
+SPLIT_EVAL: Split
+
+class Plugin(_message.Message):
+    __slots__ = ("id", "settings_json", "source_hash")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_JSON_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_HASH_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    settings_json: str
+    source_hash: str
+    def __init__(self, id: _Optional[str] = ..., settings_json: _Optional[str] = ..., source_hash: _Optional[str] = ...) -> None: ...
+
+class BlobRef(_message.Message):
+    __slots__ = ("sha256", "size")
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    sha256: str
+    size: int
+    def __init__(self, sha256: _Optional[str] = ..., size: _Optional[int] = ...) -> None: ...
+
+class Task(_message.Message):
+    __slots__ = ("key", "taskset", "source_hash", "class_name", "data_json", "prompt", "hooks", "limits", "image", "floor", "large")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    TASKSET_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_HASH_FIELD_NUMBER: _ClassVar[int]
+    CLASS_NAME_FIELD_NUMBER: _ClassVar[int]
+    DATA_JSON_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_FIELD_NUMBER: _ClassVar[int]
+    HOOKS_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    FLOOR_FIELD_NUMBER: _ClassVar[int]
+    LARGE_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    taskset: str
+    source_hash: str
+    class_name: str
+    data_json: str
+    prompt: _containers.RepeatedCompositeFieldContainer[_trace_pb2.Message]
+    hooks: _containers.RepeatedCompositeFieldContainer[Hook]
+    limits: Limits
+    image: str
+    floor: float
+    large: BlobRef
+    def __init__(self, key: _Optional[str] = ..., taskset: _Optional[str] = ..., source_hash: _Optional[str] = ..., class_name: _Optional[str] = ..., data_json: _Optional[str] = ..., prompt: _Optional[_Iterable[_Union[_trace_pb2.Message, _Mapping]]] = ..., hooks: _Optional[_Iterable[_Union[Hook, _Mapping]]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., image: _Optional[str] = ..., floor: _Optional[float] = ..., large: _Optional[_Union[BlobRef, _Mapping]] = ...) -> None: ...
+
+class Hook(_message.Message):
+    __slots__ = ("name", "kind", "uses_sandbox", "blocking")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    USES_SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    BLOCKING_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    kind: HookKind
+    uses_sandbox: bool
+    blocking: bool
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[HookKind, str]] = ..., uses_sandbox: bool = ..., blocking: bool = ...) -> None: ...
+
+class Limits(_message.Message):
+    __slots__ = ("turns", "tokens", "context", "seconds", "model_seconds", "hook_seconds", "scoring_seconds", "outage_seconds")
+    TURNS_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    HOOK_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SCORING_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    OUTAGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    turns: int
+    tokens: int
+    context: int
+    seconds: float
+    model_seconds: float
+    hook_seconds: float
+    scoring_seconds: float
+    outage_seconds: float
+    def __init__(self, turns: _Optional[int] = ..., tokens: _Optional[int] = ..., context: _Optional[int] = ..., seconds: _Optional[float] = ..., model_seconds: _Optional[float] = ..., hook_seconds: _Optional[float] = ..., scoring_seconds: _Optional[float] = ..., outage_seconds: _Optional[float] = ...) -> None: ...

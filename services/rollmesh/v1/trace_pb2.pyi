@@ -1,0 +1,266 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Fork(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    FORK_UNSPECIFIED: _ClassVar[Fork]
+    FORK_HISTORY: _ClassVar[Fork]
+    FORK_TOOLS: _ClassVar[Fork]
+    FORK_TEMPLATE: _ClassVar[Fork]
+    FORK_RESAMPLED: _ClassVar[Fork]
+
+class LogprobKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    LOGPROB_KIND_UNSPECIFIED: _ClassVar[LogprobKind]
+    LOGPROB_KIND_RAW: _ClassVar[LogprobKind]
+    LOGPROB_KIND_TEMPERED: _ClassVar[LogprobKind]
+    LOGPROB_KIND_TRUNCATED: _ClassVar[LogprobKind]
+    LOGPROB_KIND_UNKNOWN: _ClassVar[LogprobKind]
+
+class FinishReason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    FINISH_REASON_UNSPECIFIED: _ClassVar[FinishReason]
+    FINISH_REASON_STOP: _ClassVar[FinishReason]
+    FINISH_REASON_LENGTH: _ClassVar[FinishReason]
+    FINISH_REASON_ABORT: _ClassVar[FinishReason]
+
+class Phase(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PHASE_UNSPECIFIED: _ClassVar[Phase]
+    PHASE_SETUP: _ClassVar[Phase]
+    PHASE_AGENT: _ClassVar[Phase]
+    PHASE_FINALIZE: _ClassVar[Phase]
+    PHASE_SCORING: _ClassVar[Phase]
+
+class FailureKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    FAILURE_KIND_UNSPECIFIED: _ClassVar[FailureKind]
+    FAILURE_KIND_MODEL: _ClassVar[FailureKind]
+    FAILURE_KIND_MODEL_REFUSED: _ClassVar[FailureKind]
+    FAILURE_KIND_OUTAGE: _ClassVar[FailureKind]
+    FAILURE_KIND_TASK: _ClassVar[FailureKind]
+    FAILURE_KIND_HARNESS: _ClassVar[FailureKind]
+    FAILURE_KIND_SANDBOX: _ClassVar[FailureKind]
+    FAILURE_KIND_TIMEOUT: _ClassVar[FailureKind]
+    FAILURE_KIND_CRASH: _ClassVar[FailureKind]
+    FAILURE_KIND_LOST: _ClassVar[FailureKind]
+    FAILURE_KIND_INTERNAL: _ClassVar[FailureKind]
+FORK_UNSPECIFIED: Fork
+FORK_HISTORY: Fork
+FORK_TOOLS: Fork
+FORK_TEMPLATE: Fork
+FORK_RESAMPLED: Fork
+LOGPROB_KIND_UNSPECIFIED: LogprobKind
+LOGPROB_KIND_RAW: LogprobKind
+LOGPROB_KIND_TEMPERED: LogprobKind
+LOGPROB_KIND_TRUNCATED: LogprobKind
+LOGPROB_KIND_UNKNOWN: LogprobKind
+FINISH_REASON_UNSPECIFIED: FinishReason
+FINISH_REASON_STOP: FinishReason
+FINISH_REASON_LENGTH: FinishReason
+FINISH_REASON_ABORT: FinishReason
+PHASE_UNSPECIFIED: Phase
+PHASE_SETUP: Phase
+PHASE_AGENT: Phase
+PHASE_FINALIZE: Phase
+PHASE_SCORING: Phase
+FAILURE_KIND_UNSPECIFIED: FailureKind
+FAILURE_KIND_MODEL: FailureKind
+FAILURE_KIND_MODEL_REFUSED: FailureKind
+FAILURE_KIND_OUTAGE: FailureKind
+FAILURE_KIND_TASK: FailureKind
+FAILURE_KIND_HARNESS: FailureKind
+FAILURE_KIND_SANDBOX: FailureKind
+FAILURE_KIND_TIMEOUT: FailureKind
+FAILURE_KIND_CRASH: FailureKind
+FAILURE_KIND_LOST: FailureKind
+FAILURE_KIND_INTERNAL: FailureKind
+
+class Message(_message.Message):
+    __slots__ = ("role", "content", "reasoning", "tool_calls", "tool_call_id")
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    REASONING_FIELD_NUMBER: _ClassVar[int]
+    TOOL_CALLS_FIELD_NUMBER: _ClassVar[int]
+    TOOL_CALL_ID_FIELD_NUMBER: _ClassVar[int]
+    role: str
+    content: str
+    reasoning: str
+    tool_calls: _containers.RepeatedCompositeFieldContainer[ToolCall]
+    tool_call_id: str
+    def __init__(self, role: _Optional[str] = ..., content: _Optional[str] = ..., reasoning: _Optional[str] = ..., tool_calls: _Optional[_Iterable[_Union[ToolCall, _Mapping]]] = ..., tool_call_id: _Optional[str] = ...) -> None: ...
+
+class ToolCall(_message.Message):
+    __slots__ = ("id", "name", "arguments")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    name: str
+    arguments: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., arguments: _Optional[str] = ...) -> None: ...
+
+class Tool(_message.Message):
+    __slots__ = ("name", "description", "parameters_json")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    PARAMETERS_JSON_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    description: str
+    parameters_json: str
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., parameters_json: _Optional[str] = ...) -> None: ...
+
+class Node(_message.Message):
+    __slots__ = ("id", "parent", "message", "sampled", "tools", "token_ids", "mask", "is_content", "logprobs", "kept", "fork")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    SAMPLED_FIELD_NUMBER: _ClassVar[int]
+    TOOLS_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
+    MASK_FIELD_NUMBER: _ClassVar[int]
+    IS_CONTENT_FIELD_NUMBER: _ClassVar[int]
+    LOGPROBS_FIELD_NUMBER: _ClassVar[int]
+    KEPT_FIELD_NUMBER: _ClassVar[int]
+    FORK_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    parent: int
+    message: Message
+    sampled: bool
+    tools: _containers.RepeatedCompositeFieldContainer[Tool]
+    token_ids: _containers.RepeatedScalarFieldContainer[int]
+    mask: _containers.RepeatedScalarFieldContainer[bool]
+    is_content: _containers.RepeatedScalarFieldContainer[bool]
+    logprobs: _containers.RepeatedScalarFieldContainer[float]
+    kept: KeptSets
+    fork: Fork
+    def __init__(self, id: _Optional[int] = ..., parent: _Optional[int] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., sampled: bool = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., token_ids: _Optional[_Iterable[int]] = ..., mask: _Optional[_Iterable[bool]] = ..., is_content: _Optional[_Iterable[bool]] = ..., logprobs: _Optional[_Iterable[float]] = ..., kept: _Optional[_Union[KeptSets, _Mapping]] = ..., fork: _Optional[_Union[Fork, str]] = ...) -> None: ...
+
+class KeptSets(_message.Message):
+    __slots__ = ("sizes", "token_ids")
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
+    sizes: _containers.RepeatedScalarFieldContainer[int]
+    token_ids: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., token_ids: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Sampling(_message.Message):
+    __slots__ = ("temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty", "max_tokens")
+    TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
+    TOP_P_FIELD_NUMBER: _ClassVar[int]
+    TOP_K_FIELD_NUMBER: _ClassVar[int]
+    MIN_P_FIELD_NUMBER: _ClassVar[int]
+    PRESENCE_PENALTY_FIELD_NUMBER: _ClassVar[int]
+    FREQUENCY_PENALTY_FIELD_NUMBER: _ClassVar[int]
+    REPETITION_PENALTY_FIELD_NUMBER: _ClassVar[int]
+    MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    temperature: float
+    top_p: float
+    top_k: int
+    min_p: float
+    presence_penalty: float
+    frequency_penalty: float
+    repetition_penalty: float
+    max_tokens: int
+    def __init__(self, temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., min_p: _Optional[float] = ..., presence_penalty: _Optional[float] = ..., frequency_penalty: _Optional[float] = ..., repetition_penalty: _Optional[float] = ..., max_tokens: _Optional[int] = ...) -> None: ...
+
+class VersionSpan(_message.Message):
+    __slots__ = ("start", "end", "policy_version", "server_label")
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    POLICY_VERSION_FIELD_NUMBER: _ClassVar[int]
+    SERVER_LABEL_FIELD_NUMBER: _ClassVar[int]
+    start: int
+    end: int
+    policy_version: int
+    server_label: str
+    def __init__(self, start: _Optional[int] = ..., end: _Optional[int] = ..., policy_version: _Optional[int] = ..., server_label: _Optional[str] = ...) -> None: ...
+
+class Usage(_message.Message):
+    __slots__ = ("prompt_tokens", "completion_tokens", "calls")
+    PROMPT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    COMPLETION_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    prompt_tokens: int
+    completion_tokens: int
+    calls: int
+    def __init__(self, prompt_tokens: _Optional[int] = ..., completion_tokens: _Optional[int] = ..., calls: _Optional[int] = ...) -> None: ...
+
+class ModelCall(_message.Message):
+    __slots__ = ("node", "sampling", "seed", "finish_reason", "logprob_kind", "versions", "usage", "seconds", "retries")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    SAMPLING_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    FINISH_REASON_FIELD_NUMBER: _ClassVar[int]
+    LOGPROB_KIND_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    RETRIES_FIELD_NUMBER: _ClassVar[int]
+    node: int
+    sampling: Sampling
+    seed: int
+    finish_reason: FinishReason
+    logprob_kind: LogprobKind
+    versions: _containers.RepeatedCompositeFieldContainer[VersionSpan]
+    usage: Usage
+    seconds: float
+    retries: int
+    def __init__(self, node: _Optional[int] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., seed: _Optional[int] = ..., finish_reason: _Optional[_Union[FinishReason, str]] = ..., logprob_kind: _Optional[_Union[LogprobKind, str]] = ..., versions: _Optional[_Iterable[_Union[VersionSpan, _Mapping]]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., seconds: _Optional[float] = ..., retries: _Optional[int] = ...) -> None: ...
+
+class Score(_message.Message):
+    __slots__ = ("name", "value", "weight", "error", "floored", "recorded")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    FLOORED_FIELD_NUMBER: _ClassVar[int]
+    RECORDED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    value: float
+    weight: float
+    error: str
+    floored: bool
+    recorded: bool
+    def __init__(self, name: _Optional[str] = ..., value: _Optional[float] = ..., weight: _Optional[float] = ..., error: _Optional[str] = ..., floored: bool = ..., recorded: bool = ...) -> None: ...
+
+class Trace(_message.Message):
+    __slots__ = ("id", "seat", "nodes", "calls", "stop_reason", "truncated", "unanswered", "scores", "reward", "info_json", "usage")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SEAT_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    STOP_REASON_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    UNANSWERED_FIELD_NUMBER: _ClassVar[int]
+    SCORES_FIELD_NUMBER: _ClassVar[int]
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    INFO_JSON_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    seat: str
+    nodes: _containers.RepeatedCompositeFieldContainer[Node]
+    calls: _containers.RepeatedCompositeFieldContainer[ModelCall]
+    stop_reason: str
+    truncated: bool
+    unanswered: _containers.RepeatedCompositeFieldContainer[Message]
+    scores: _containers.RepeatedCompositeFieldContainer[Score]
+    reward: float
+    info_json: str
+    usage: Usage
+    def __init__(self, id: _Optional[int] = ..., seat: _Optional[str] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., calls: _Optional[_Iterable[_Union[ModelCall, _Mapping]]] = ..., stop_reason: _Optional[str] = ..., truncated: bool = ..., unanswered: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., scores: _Optional[_Iterable[_Union[Score, _Mapping]]] = ..., reward: _Optional[float] = ..., info_json: _Optional[str] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("phase", "kind", "message")
+    PHASE_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    phase: Phase
+    kind: FailureKind
+    message: str
+    def __init__(self, phase: _Optional[_Union[Phase, str]] = ..., kind: _Optional[_Union[FailureKind, str]] = ..., message: _Optional[str] = ...) -> None: ...

@@ -1,0 +1,1 @@
+"""Runs users' code in worker processes, under a supervisor that it cannot freeze."""

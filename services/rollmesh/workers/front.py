@@ -1,0 +1,106 @@
+"""The gRPC side of a supervised service: streams of jobs in, their items back out."""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+from typing import Any
+
+from rollmesh import v1 as pb
+from rollmesh.core.background import running
+from rollmesh.core.errors import Failed
+from rollmesh.rpc.jobs import HEARTBEAT_SECONDS, RESOURCE_EXHAUSTED, Inbox, JobService, Outbox
+from rollmesh.rpc.serve import Listener, serving
+from rollmesh.rpc.status import Context, refusing
+from rollmesh.workers.supervisor import Job, Pool, Supervisor
+
+
+@asynccontextmanager
+async def serve_jobs(
+    service: JobService[Any, Any],
+    worker_module: str,
+    listener: Listener,
+    pool: Pool,
+    is_exclusive: Callable[[Any], bool] = lambda item: False,
+) -> AsyncIterator[str]:
+    """`is_exclusive` says, from a job's first item, whether it needs a worker to itself."""
+    supervisor = Supervisor(worker_module, pool)
+
+    async def handle(requests: AsyncIterator[Any], context: Context) -> None:
+        await _Stream(service, supervisor, is_exclusive).serve(requests, context)
+
+    name, servicer = f"{service.name.title()}Service", SimpleNamespace(**{service.method: handle})
+    async with (
+        running(supervisor.run()),
+        serving(name, service.register, servicer, listener) as address,
+    ):
+        yield address
+
+
+class _Stream:
+    def __init__(
+        self,
+        service: JobService[Any, Any],
+        supervisor: Supervisor,
+        is_exclusive: Callable[[Any], bool],
+    ) -> None:
+        self._service = service
+        self._supervisor = supervisor
+        self._is_exclusive = is_exclusive
+        self._outbox = Outbox(service.response)
+        self._jobs: dict[int, Job] = {}
+
+    async def serve(self, requests: AsyncIterator[Any], context: Context) -> None:
+        inbox = Inbox(self._service.input)
+        try:
+            async with refusing(context), running(self._write(context)), running(self._beat()):
+                async for request in requests:
+                    for item in inbox.items(request):
+                        self._accept(item)
+        finally:
+            for id in list(self._jobs):
+                self._accept(self._service.input(job=pb.JobControl(id=id, cancel=True)))
+
+    async def _write(self, context: Context) -> None:
+        while True:
+            for response in await self._outbox.take():
+                response.free_capacity = self._supervisor.free_capacity
+                await context.write(response)
+
+    async def _beat(self) -> None:
+        while True:
+            self._outbox.beat()
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+
+    def _accept(self, item: Any) -> None:
+        control: pb.JobControl = item.job
+        if job := self._jobs.get(control.id):
+            pass_on = self._supervisor.cancel if control.cancel else self._supervisor.send
+            pass_on(job, item.SerializeToString())
+        elif control.open and self._supervisor.free_capacity <= 0:
+            status = pb.JobStatus(id=control.id, ended=True, refusal=RESOURCE_EXHAUSTED)
+            self._outbox.put(self._service.output(job=status))
+        elif control.open:
+            job = self._jobs[control.id] = Job(
+                deliver=functools.partial(self._deliver, control.id),
+                end=functools.partial(self._end, control.id),
+                exclusive=control.alone or self._is_exclusive(item),
+                on_trial=control.alone,
+            )
+            self._supervisor.open(job, item.SerializeToString())
+
+    def _deliver(self, id: int, payload: bytes) -> None:
+        item = self._service.output.FromString(payload)
+        item.job.id = id
+        self._outbox.put(item)
+
+    def _end(self, id: int, last: bytes | Failed) -> None:
+        del self._jobs[id]
+        if isinstance(last, Failed):
+            status = pb.JobStatus(failure=last.failure(), suspect=last.suspect)
+            item = self._service.output(job=status)
+        else:
+            item = self._service.output.FromString(last)
+        item.job.id, item.job.ended = id, True
+        self._outbox.put(item)

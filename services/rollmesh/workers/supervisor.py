@@ -1,0 +1,211 @@
+"""Places jobs on workers, enforces their deadlines, and decides who is to blame for a death."""
+
+import asyncio
+import itertools
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from rollmesh import v1 as pb
+from rollmesh.core.errors import Failed
+from rollmesh.workers import wire
+from rollmesh.workers.process import WorkerProcess
+from rollmesh.workers.wire import Kind
+
+TICK_SECONDS = 0.1
+# A worker enforces deadlines itself. This is how long it gets before it counts as frozen.
+GRACE_SECONDS = 2.0
+CANCEL_SECONDS = 30.0
+# Starting a worker costs about this much, so a shorter wait is not worth one.
+PATIENCE_SECONDS = 0.25
+IDLE_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Pool:
+    shared_workers: int = 1
+    """Workers that each run many jobs at once."""
+    max_workers: int = 32
+    """Counting those that a job has to itself."""
+    capacity: int = 50_000
+    """Jobs, running or waiting."""
+
+
+@dataclass(eq=False)
+class Job:
+    deliver: Callable[[bytes], None]
+    """Passes on an item from the worker."""
+    end: Callable[[bytes | Failed], None]
+    exclusive: bool
+    """Needs a worker to itself."""
+    on_trial: bool
+    """Was under suspicion once, and has been given a worker to itself to settle it."""
+    key: int = field(default_factory=itertools.count(1).__next__)
+    opened_at: float = field(default_factory=time.monotonic)
+    backlog: list[bytes] = field(default_factory=list)
+    worker: "Worker | None" = None
+    cancelled: bool = False
+
+
+@dataclass
+class Deadline:
+    seconds_left: float
+    complaint: str
+
+
+@dataclass(eq=False)
+class Worker:
+    process: WorkerProcess
+    jobs: dict[int, Job] = field(default_factory=dict)
+    deadlines: dict[int, Deadline] = field(default_factory=dict)
+    """For the jobs that are inside users' code."""
+    exclusive: bool = False
+    ready: bool = False
+    retired: bool = False
+    idle_since: float = field(default_factory=time.monotonic)
+
+
+class Supervisor:
+    def __init__(self, module: str, pool: Pool) -> None:
+        self._module = module
+        self._pool = pool
+        self._workers: list[Worker] = []
+        self._waiting: deque[Job] = deque()
+        self._grown_at = 0.0
+        self._tasks = asyncio.TaskGroup()
+        self.free_capacity = pool.capacity
+
+    async def run(self) -> None:
+        async with self._tasks:
+            self._start_worker()
+            while True:
+                await asyncio.sleep(TICK_SECONDS)
+                for worker in self._workers[:]:
+                    self._count_down(worker)
+                self._grow_or_shrink()
+
+    def open(self, job: Job, item: bytes) -> None:
+        self.free_capacity -= 1
+        job.backlog.append(item)
+        if job.exclusive:
+            self._waiting.append(job)
+            self._dispatch()
+        else:
+            self._assign(job, self._shared_worker())
+
+    def send(self, job: Job, item: bytes) -> None:
+        if job.worker:
+            job.worker.process.send(wire.pack(Kind.ITEM, job.key, item))
+        else:
+            job.backlog.append(item)
+
+    def cancel(self, job: Job, item: bytes) -> None:
+        job.cancelled = True
+        if job.worker is None:
+            self._waiting.remove(job)
+            self._end(job, b"")
+        else:
+            self.send(job, item)
+            complaint = f"It did not stop within {CANCEL_SECONDS:g} s of being told to."
+            job.worker.deadlines.setdefault(job.key, Deadline(CANCEL_SECONDS, complaint))
+
+    def _shared_worker(self) -> Worker:
+        sharing = [worker for worker in self._workers if worker.jobs and not worker.exclusive]
+        if len(sharing) >= self._pool.shared_workers:
+            return min(sharing, key=lambda worker: len(worker.jobs))
+        return self._idle_worker() or self._start_worker()
+
+    def _idle_worker(self) -> Worker | None:
+        return next((worker for worker in self._workers if not worker.jobs), None)
+
+    def _dispatch(self) -> None:
+        while self._waiting and (worker := self._idle_worker()):
+            self._assign(self._waiting.popleft(), worker)
+
+    def _assign(self, job: Job, worker: Worker) -> None:
+        job.worker, worker.jobs[job.key], worker.exclusive = worker, job, job.exclusive
+        first, *rest = job.backlog
+        job.backlog.clear()
+        opening = Kind.OPEN_EXCLUSIVE if job.exclusive else Kind.OPEN
+        worker.process.send(wire.pack(opening, job.key, first))
+        for item in rest:
+            self.send(job, item)
+
+    def _grow_or_shrink(self) -> None:
+        now = time.monotonic()
+        if self._waiting:
+            waited = now - max(self._waiting[0].opened_at, self._grown_at)
+            starting = any(not worker.ready for worker in self._workers)
+            room = len(self._workers) < self._pool.max_workers
+            if waited > PATIENCE_SECONDS and room and not starting:
+                self._start_worker()
+                self._dispatch()
+        for worker in self._workers[1:]:
+            if not worker.jobs and now - worker.idle_since > IDLE_SECONDS:
+                self._retire(worker)
+
+    def _start_worker(self) -> Worker:
+        worker = Worker(WorkerProcess(self._module, lambda frame: self._receive(worker, frame)))
+        self._workers.append(worker)
+        self._tasks.create_task(self._watch(worker))
+        return worker
+
+    def _receive(self, worker: Worker, frame: wire.Frame) -> None:
+        job = worker.jobs.get(frame.key)
+        if frame.kind == Kind.READY:
+            worker.ready, self._grown_at = True, time.monotonic()
+        elif frame.kind == Kind.RETIRE:
+            self._retire(worker)
+        elif job is None:
+            pass  # it was ended here first
+        elif frame.kind == Kind.ITEM:
+            job.deliver(frame.payload)
+        elif frame.kind == Kind.ENTER:
+            seconds, _, complaint = frame.payload.decode().partition(" ")
+            worker.deadlines[job.key] = Deadline(float(seconds) + GRACE_SECONDS, complaint)
+        elif frame.kind == Kind.LEAVE:
+            worker.deadlines.pop(job.key, None)
+        elif frame.kind == Kind.END:
+            self._end(job, frame.payload)
+            self._dispatch()
+
+    def _count_down(self, worker: Worker) -> None:
+        # By ticks and not by the clock, so that a freeze of the whole service blames nobody.
+        for key, deadline in worker.deadlines.items():
+            deadline.seconds_left -= TICK_SECONDS if worker.ready else 0
+            if deadline.seconds_left < 0:
+                job = worker.jobs[key]
+                if len(worker.jobs if job.cancelled else worker.deadlines) == 1:
+                    self._end(job, Failed(pb.FAILURE_KIND_TIMEOUT, deadline.complaint))
+                self._lose(worker, "froze, and was killed")
+                return
+
+    async def _watch(self, worker: Worker) -> None:
+        ending = await worker.process.run()
+        self._lose(worker, "was killed because of another episode" if worker.retired else ending)
+
+    def _lose(self, worker: Worker, how: str) -> None:
+        explained = worker.retired
+        self._retire(worker)
+        for job in list(worker.jobs.values()):
+            if job.on_trial and not explained:
+                failed = Failed(pb.FAILURE_KIND_CRASH, f"The process that ran only this {how}.")
+            else:
+                suspect = not explained and (job.key in worker.deadlines or job.exclusive)
+                failed = Failed(pb.FAILURE_KIND_LOST, f"A worker {how}.", suspect=suspect)
+            self._end(job, failed)
+
+    def _retire(self, worker: Worker) -> None:
+        if not worker.retired:
+            worker.retired = True
+            self._workers.remove(worker)
+            worker.process.kill()
+
+    def _end(self, job: Job, last: bytes | Failed) -> None:
+        if worker := job.worker:
+            del worker.jobs[job.key]
+            worker.deadlines.pop(job.key, None)
+            worker.idle_since = time.monotonic()
+        self.free_capacity += 1
+        job.end(last)

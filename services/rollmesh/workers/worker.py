@@ -1,0 +1,200 @@
+"""The inside of a worker process.
+
+The event loop has a thread of its own. That leaves the main thread, the only one where
+signals work, to the blocking functions of a job that has the worker to itself.
+"""
+
+import asyncio
+import ctypes
+import os
+import queue
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, Generic, NoReturn, TypeVar
+
+import uvloop
+
+from rollmesh import v1 as pb
+from rollmesh.core.errors import Failed, explain
+from rollmesh.workers import wire
+from rollmesh.workers.wire import Kind
+
+In = TypeVar("In", pb.HarnessInput, pb.TasksetInput, pb.ScoringInput)
+Out = TypeVar("Out", pb.HarnessOutput, pb.TasksetOutput, pb.ScoringOutput)
+T = TypeVar("T")
+
+# Importing users' code may download a dataset.
+LOAD_SECONDS = 1800.0
+_PR_SET_PDEATHSIG = 1
+
+
+class Job(Generic[In, Out]):
+    """One job, as the function that handles it sees it."""
+
+    def __init__(self, worker: "_Worker", key: int, exclusive: bool) -> None:
+        self._worker = worker
+        self._key = key
+        self._exclusive = exclusive
+        self.inputs: asyncio.Queue[In] = asyncio.Queue()
+
+    def send(self, item: Out) -> None:
+        self._worker.send(Kind.ITEM, self._key, item.SerializeToString())
+
+    async def run_async(self, name: str, seconds: float, work: Callable[[], Awaitable[T]]) -> T:
+        """Runs users' code. At its deadline it is stopped, with the worker if need be."""
+        complaint = f"{name} was still running after {seconds:g} s."
+        self._worker.send(Kind.ENTER, self._key, f"{seconds} {complaint}".encode())
+        self._worker.flush()  # now, since the code may never give the loop another turn
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                return await work()
+        except TimeoutError:
+            if deadline.expired():
+                raise Failed(pb.FAILURE_KIND_TIMEOUT, complaint) from None
+            raise
+        except SystemExit as error:
+            raise RuntimeError(f"it called exit({error.code!r})") from None
+        finally:
+            self._worker.send(Kind.LEAVE, self._key)
+
+    async def run_blocking(self, name: str, seconds: float, function: Callable[[], T]) -> T:
+        return await self.run_async(name, seconds, lambda: self._in_thread(seconds, function))
+
+    async def _in_thread(self, seconds: float, function: Callable[[], T]) -> T:
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + seconds
+        outcome: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
+
+        def call() -> None:
+            try:
+                loop.call_soon_threadsafe(outcome.set_result, (function(), None))
+            except BaseException as error:
+                loop.call_soon_threadsafe(outcome.set_result, (None, error))
+
+        def retire_if_stuck() -> None:
+            if not outcome.done():
+                self._worker.send(Kind.RETIRE)
+
+        if self._exclusive:
+            self._worker.main_thread.put(call)
+        else:
+            threading.Thread(target=call, daemon=True).start()
+        try:
+            result: T
+            result, error = await asyncio.shield(outcome)
+        except asyncio.CancelledError:
+            # A thread cannot be stopped. While others depend on this worker, it gets its time.
+            if self._exclusive:
+                retire_if_stuck()
+            else:
+                loop.call_at(deadline, retire_if_stuck)
+            raise
+        if error:
+            raise error
+        return result
+
+
+class _Worker:
+    def __init__(
+        self,
+        channel: socket.socket,
+        input: type[Any],
+        output: type[Any],
+        handle: Callable[[Any, Any], Awaitable[None]],
+        blame: pb.FailureKind,
+    ) -> None:
+        self.main_thread: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._channel, self._input, self._output = channel, input, output
+        self._handle, self._blame = handle, blame
+        self._received = bytearray()
+        self._unsent: list[bytes] = []
+        self._jobs: dict[int, tuple[Job[Any, Any], asyncio.Task[bytes]]] = {}
+
+    async def serve(self) -> None:
+        # Not a transport: `flush` must have written everything by the time it returns.
+        asyncio.get_running_loop().add_reader(self._channel.fileno(), self._read)
+        self._channel.setblocking(True)
+        self.send(Kind.READY)
+        await asyncio.Event().wait()
+
+    def send(self, kind: Kind, key: int = 0, payload: bytes = b"") -> None:
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self.flush)
+        self._unsent.append(wire.pack(kind, key, payload))
+
+    def flush(self) -> None:
+        frames, self._unsent = self._unsent, []
+        if frames:
+            with suppress(OSError):  # the next read finds that the supervisor is gone
+                self._channel.sendall(b"".join(frames))
+
+    def _read(self) -> None:
+        try:
+            data = self._channel.recv(1 << 16)
+        except OSError:
+            data = b""
+        if not data:
+            _die()
+        self._received += data
+        for frame in wire.unpack(self._received):
+            item = self._input.FromString(frame.payload)
+            if frame.kind != Kind.ITEM:
+                self._open(frame.key, frame.kind == Kind.OPEN_EXCLUSIVE, item)
+            elif frame.key in self._jobs:
+                job, task = self._jobs[frame.key]
+                task.cancel() if item.job.cancel else job.inputs.put_nowait(item)
+
+    def _open(self, key: int, exclusive: bool, first: Any) -> None:
+        def ended(task: asyncio.Task[bytes]) -> None:
+            del self._jobs[key]
+            self.send(Kind.END, key, b"" if task.cancelled() else task.result())
+
+        job: Job[Any, Any] = Job(self, key, exclusive)
+        task = asyncio.create_task(self._run(job, first))
+        task.add_done_callback(ended)
+        self._jobs[key] = job, task
+
+    async def _run(self, job: Job[Any, Any], first: Any) -> bytes:
+        try:
+            await self._handle(job, first)
+            return b""
+        except Failed as error:
+            failed = error
+        except BaseException as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                return b""
+            failed = Failed(self._blame, explain(error))
+        return bytes(self._output(job=pb.JobStatus(failure=failed.failure())).SerializeToString())
+
+
+def work(
+    input: type[In],
+    output: type[Out],
+    handle: Callable[[Job[In, Out], In], Awaitable[None]],
+    blame: pb.FailureKind,
+) -> NoReturn:
+    """Calls `handle` for each job, with its first item. An exception is a failure of `blame`."""
+    if sys.platform == "linux":  # a frozen worker would not notice its socket closing
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    channel = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    worker = _Worker(channel, input, output, handle, blame)
+
+    def run_loop() -> None:
+        try:
+            uvloop.run(worker.serve())
+        finally:
+            _die()
+
+    threading.Thread(target=run_loop, daemon=True).start()
+    while True:
+        worker.main_thread.get()()
+
+
+def _die() -> NoReturn:
+    os.killpg(0, signal.SIGKILL)
+    raise SystemExit
