@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import functools
+import itertools
 import math
 import time
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
@@ -13,9 +14,16 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import grpc
 
 from rollmesh import v1 as pb
-from rollmesh.core.errors import Failed, InputError, SandboxDied, SandboxOverran
+from rollmesh.core.errors import (
+    Failed,
+    InputError,
+    NotReady,
+    SandboxDied,
+    SandboxOverran,
+    Unavailable,
+)
 from rollmesh.rpc.connect import Address, make_stub, open_channel
-from rollmesh.rpc.sizes import MAX_PAYLOAD_BYTES, chunks
+from rollmesh.rpc.sizes import CHUNK_BYTES, MAX_PAYLOAD_BYTES, chunks
 from rollmesh.rpc.status import from_status
 from rollmesh.v1.runtime_pb2_grpc import RuntimeServiceStub
 
@@ -69,22 +77,16 @@ class Sandbox:
         """Run a shell command, or a program with its arguments. Its failing is no exception."""
         left = max(self.deadline - time.monotonic(), 0.001)
         cut_short = left < (math.inf if timeout is None else timeout)
-        first = pb.ExecRequest(
-            command=pb.Command(
-                sandbox_id=self._id,
-                argv=["sh", "-c", command] if isinstance(command, str) else command,
-                cwd=cwd,
-                env=env,
-                timeout_seconds=left if cut_short else timeout,
-                max_output_bytes=max_output_bytes,
-                merge_stderr=merge_stderr,
-                no_stdin=not stdin,
-            )
+        spec = pb.Command(
+            sandbox_id=self._id,
+            argv=["sh", "-c", "--", command] if isinstance(command, str) else command,
+            cwd=cwd,
+            env=env,
+            timeout_seconds=left if cut_short else timeout,
+            max_output_bytes=max_output_bytes,
+            merge_stderr=merge_stderr,
         )
-        if first.ByteSize() > MAX_PAYLOAD_BYTES:
-            raise InputError("The command is too long. Pass long text in a file or on stdin.")
-        requests = [first, *(pb.ExecRequest(stdin=chunk) for chunk in chunks(_bytes(stdin)))]
-        responses: list[pb.ExecResponse] = await self._read_all(self._runtime.Exec(iter(requests)))
+        responses = await self._run(spec, _bytes(stdin))
         end = responses[-1].exit
         if end.timed_out and cut_short:
             raise SandboxOverran(f"The command {command!r:.80} was still running at the deadline.")
@@ -95,39 +97,65 @@ class Sandbox:
     async def read(self, path: str) -> bytes:
         """Raises FileNotFoundError and its kin, as `open` does."""
         call = self._runtime.ReadFile(pb.ReadFileRequest(sandbox_id=self._id, path=path))
-        return b"".join(response.data for response in await self._read_all(call))
+        with self._calling(call):
+            return b"".join([response.data async for response in call])
 
     async def write(self, path: str, data: str | bytes, *, executable: bool = False) -> None:
-        first = pb.WriteFileRequest(sandbox_id=self._id, path=path, executable=executable)
-        rest = (pb.WriteFileRequest(data=chunk) for chunk in chunks(_bytes(data)))
-        with self._translating():
-            await self._runtime.WriteFile(iter([first, *rest]))
+        """Makes folders as needed, and raises OSError as `open` does."""
+        parts = chunks(_bytes(data))
+        first = pb.WriteFileRequest(
+            sandbox_id=self._id, path=path, executable=executable, data=next(parts, b"")
+        )
+        rest = (pb.WriteFileRequest(data=part) for part in parts)
+        call = self._runtime.WriteFile(itertools.chain([first], rest))
+        with self._calling(call):
+            await call
 
     def raise_if_lost(self) -> None:
         """Users' code may have swallowed the error, and our fault must not become a reward."""
         if self._lost:
             raise self._lost
 
-    async def _read_all(self, call: Any) -> list[Any]:
-        try:
-            with self._translating():
-                return [response async for response in call]
-        finally:
-            call.cancel()
+    async def _run(self, command: pb.Command, stdin: bytes) -> list[pb.ExecResponse]:
+        size = command.ByteSize()
+        if size > MAX_PAYLOAD_BYTES:
+            raise InputError("The command is too long. Pass long text in a file or on stdin.")
+        if size + len(stdin) <= CHUNK_BYTES:
+            command.no_stdin = True
+            call = self._runtime.ExecWhole(pb.ExecRequest(command=command, stdin=stdin))
+        else:
+            rest = (pb.ExecRequest(stdin=part) for part in chunks(stdin))
+            call = self._runtime.Exec(itertools.chain([pb.ExecRequest(command=command)], rest))
+        responses = []
+        with self._calling(call):
+            while response := await call.read():
+                responses.append(response)
+                if response.HasField("exit"):
+                    return responses
+        raise self._lose("the runtime ended a command without an exit code")
 
     @contextmanager
-    def _translating(self) -> Iterator[None]:
+    def _calling(self, call: Any) -> Iterator[None]:
+        """Ends the call however the block ends, and turns its status into our errors."""
         try:
             yield
         except grpc.aio.AioRpcError as status:
             error = from_status(status)
             name, _, text = str(error).partition(": ")
-            if status.code() == grpc.StatusCode.FAILED_PRECONDITION and hasattr(errno, name):
+            if isinstance(error, NotReady) and name in errno.errorcode.values():
                 raise OSError(getattr(errno, name), text) from None
             if isinstance(error, SandboxDied | InputError):
                 raise error from None
-            self._lost = Failed(pb.FAILURE_KIND_LOST, f"The sandbox was lost: {error}")
-            raise self._lost from None
+            if isinstance(error, Unavailable):
+                # This channel now waits to reconnect, and would fail a restarted replica's calls.
+                _runtime_at.cache_clear()
+            raise self._lose(str(error)) from None
+        finally:
+            call.cancel()
+
+    def _lose(self, cause: str) -> Failed:
+        self._lost = Failed(pb.FAILURE_KIND_LOST, f"The sandbox was lost: {cause}")
+        return self._lost
 
 
 def _blocking(
@@ -157,6 +185,17 @@ def _bytes(data: str | bytes) -> bytes:
     return data.encode() if isinstance(data, str) else data
 
 
+class _Stub(RuntimeServiceStub):
+    def __init__(self, channel: grpc.aio.Channel) -> None:
+        super().__init__(channel)  # type: ignore[no-untyped-call]
+        # Exec with a single request. It is the same on the wire, and costs the caller less.
+        self.ExecWhole: Any = channel.unary_stream(
+            "/rollmesh.v1.RuntimeService/Exec",
+            request_serializer=pb.ExecRequest.SerializeToString,
+            response_deserializer=pb.ExecResponse.FromString,
+        )
+
+
 @functools.lru_cache(maxsize=1024)
-def _runtime_at(address: Address) -> RuntimeServiceStub:
-    return make_stub(RuntimeServiceStub, open_channel(address), address)
+def _runtime_at(address: Address) -> _Stub:
+    return make_stub(_Stub, open_channel(address), address)

@@ -1,0 +1,79 @@
+"""Running a command within its time limit and its output cap, in any backend."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import closing, nullcontext
+
+from rollmesh import v1 as pb
+from rollmesh.core.background import running
+from rollmesh.core.errors import InputError
+from rollmesh.rpc.sizes import CHUNK_BYTES
+from rollmesh.runtime.backend import Sandbox
+
+DEFAULT_TIMEOUT_SECONDS = 600.0
+DEFAULT_MAX_OUTPUT_BYTES = 16 << 20
+
+
+def complete(command: pb.Command) -> None:
+    """Check it, and fill in the defaults."""
+    if not command.argv or not command.argv[0]:
+        raise InputError("The first message needs a command whose argv names a program.")
+    if "\0" in "".join([*command.argv, command.cwd, *command.env, *command.env.values()]):
+        raise InputError("A command's argv, cwd and env can hold no NUL. Pass such data on stdin.")
+    for name in command.env:
+        if not name or "=" in name:
+            raise InputError(f"{name!r:.80} cannot name a variable. Give a name with no '=' in it.")
+    if not command.HasField("timeout_seconds"):
+        command.timeout_seconds = DEFAULT_TIMEOUT_SECONDS
+    if not command.timeout_seconds > 0:
+        raise InputError(f"The timeout must be above 0 seconds, not {command.timeout_seconds:g}.")
+    if not command.HasField("max_output_bytes"):
+        command.max_output_bytes = DEFAULT_MAX_OUTPUT_BYTES
+
+
+async def run(
+    sandbox: Sandbox,
+    command: pb.Command,
+    stdin: AsyncIterator[bytes],
+    send: Callable[[pb.ExecResponse], Awaitable[None]],
+) -> pb.ExecResponse:
+    """Sends output as it comes, and returns the last response, which has the exit."""
+    stdout, stderr = _Cap(command.max_output_bytes), _Cap(command.max_output_bytes)
+    with closing(await sandbox.start(command)) as process:
+        # A timer, so that the limit holds even while `send` waits on a caller that does not read.
+        deadline = asyncio.get_running_loop().call_later(command.timeout_seconds, process.kill)
+        try:
+            async with nullcontext() if command.no_stdin else running(process.feed(stdin)):
+                while True:
+                    output = await process.read()
+                    responses = [*_split(stdout.keep(output.stdout), stderr.keep(output.stderr))]
+                    if output.code is not None:
+                        break
+                    for response in responses:
+                        await send(response)
+        finally:
+            deadline.cancel()
+    last = responses.pop() if responses else pb.ExecResponse()
+    for response in responses:
+        await send(response)
+    truncated = stdout.exceeded or stderr.exceeded
+    last.exit.CopyFrom(pb.Exit(code=output.code, timed_out=output.killed, truncated=truncated))
+    return last
+
+
+class _Cap:
+    def __init__(self, room: int) -> None:
+        self._room = room
+        self.exceeded = False
+
+    def keep(self, data: bytes) -> bytes:
+        kept = data[: self._room]
+        self._room -= len(kept)
+        self.exceeded |= len(kept) < len(data)
+        return kept
+
+
+def _split(stdout: bytes, stderr: bytes) -> Iterator[pb.ExecResponse]:
+    for start in range(0, max(len(stdout), len(stderr)), CHUNK_BYTES):
+        part = slice(start, start + CHUNK_BYTES)
+        yield pb.ExecResponse(stdout=stdout[part], stderr=stderr[part])

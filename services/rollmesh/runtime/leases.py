@@ -1,0 +1,110 @@
+"""The sandboxes that a replica holds, how many, and until when."""
+
+import asyncio
+import logging
+import secrets
+import time
+from dataclasses import dataclass
+
+from rollmesh import v1 as pb
+from rollmesh.core.errors import Full, InputError, NotFound, NotReady
+from rollmesh.runtime.backend import Backend, Sandbox
+
+logger = logging.getLogger(__name__)
+
+MAX_LEASE_SECONDS = 3600
+SWEEP_SECONDS = 0.25
+STALL_SECONDS = 1.0
+
+
+@dataclass
+class Lease:
+    sandbox: Sandbox
+    owner: str
+    expires: float
+
+
+class Leases:
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._leases: dict[str, Lease] = {}
+        self._creating = 0
+        self._destroying: dict[str, asyncio.Task[None]] = {}
+
+    @property
+    def free_capacity(self) -> int:
+        return self._capacity - self._creating - len(self._leases) - len(self._destroying)
+
+    async def create(self, backend: Backend, request: pb.CreateSandboxRequest) -> pb.Sandbox:
+        _check_lease(request.lease_seconds)
+        if self.free_capacity <= 0:
+            raise Full(f"All {self._capacity} sandboxes are in use. Wait, or ask another replica.")
+        self._creating += 1
+        try:
+            sandbox = await backend.create(request)
+        except OSError as error:
+            raise NotReady(f"Cannot make a sandbox: {error}") from error
+        finally:
+            self._creating -= 1
+        id = secrets.token_hex(12)
+        self._leases[id] = Lease(sandbox, request.owner, time.monotonic() + request.lease_seconds)
+        return pb.Sandbox(id=id, workdir=sandbox.workdir)
+
+    def find(self, id: str) -> Sandbox:
+        if id not in self._leases:
+            raise NotFound(
+                f"There is no sandbox {id!r:.80} here: its lease ran out, it was destroyed, "
+                "or the runtime restarted."
+            )
+        return self._leases[id].sandbox
+
+    def renew(self, ids: list[str], seconds: float) -> list[str]:
+        """Returns the ids that are missing."""
+        if ids:
+            _check_lease(seconds)
+        for id in self._leases.keys() & ids:
+            self._leases[id].expires = time.monotonic() + seconds
+        return [id for id in ids if id not in self._leases]
+
+    async def destroy(self, id: str) -> None:
+        self._end(id)
+        if task := self._destroying.get(id):
+            await asyncio.shield(task)
+
+    async def aclose(self) -> None:
+        for id in list(self._leases):
+            self._end(id)
+        if self._destroying:
+            await asyncio.wait(self._destroying.values())
+
+    async def sweep_forever(self) -> None:
+        while True:
+            before = time.monotonic()
+            await asyncio.sleep(SWEEP_SECONDS)
+            now = time.monotonic()
+            # While this process stood still, nobody could renew.
+            stalled = now - before if now - before > STALL_SECONDS else 0
+            for id, lease in list(self._leases.items()):
+                lease.expires += stalled
+                if lease.expires <= now:
+                    logger.info("The lease on the sandbox of %r ran out", lease.owner)
+                    self._end(id)
+
+    def _end(self, id: str) -> None:
+        if lease := self._leases.pop(id, None):
+            self._destroying[id] = asyncio.create_task(self._tear_down(id, lease))
+
+    async def _tear_down(self, id: str, lease: Lease) -> None:
+        try:
+            await lease.sandbox.destroy()
+        except Exception:
+            logger.exception("The sandbox of %r was not fully removed", lease.owner)
+        finally:
+            del self._destroying[id]
+
+
+def _check_lease(seconds: float) -> None:
+    if not 0 < seconds <= MAX_LEASE_SECONDS:
+        raise InputError(
+            f"lease_seconds must be above 0 and at most {MAX_LEASE_SECONDS}, not {seconds:g}."
+        )
