@@ -1,3 +1,4 @@
+import asyncio
 import random
 
 import pytest
@@ -32,9 +33,11 @@ async def test_errors_are_those_of_open(sandbox):
 
 
 async def test_a_large_write_hears_why_it_was_refused(sandbox):
-    for _ in range(20):
-        with pytest.raises(IsADirectoryError):
-            await sandbox.write(".", bytes(4_000_000))
+    data = bytes(2_000_000)
+    for _ in range(5):
+        writes = (sandbox.write(".", data) for _ in range(16))
+        errors = await asyncio.gather(*writes, return_exceptions=True)
+        assert {type(error) for error in errors} == {IsADirectoryError}
 
 
 async def test_the_status_starts_with_the_errno(service, handle):

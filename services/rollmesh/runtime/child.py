@@ -12,8 +12,8 @@ from rollmesh import v1 as pb
 from rollmesh.runtime import marks, pipes
 from rollmesh.runtime.backend import Output
 
-# Most commands print once and exit. Their first output waits this long, to travel with the exit.
-LINGER_SECONDS = 0.01
+# Most commands end this soon. Leaving their output until then makes one wake-up and one response.
+LINGER_SECONDS = 0.02
 _STDIN, _STDOUT, _STDERR = range(3)
 
 
@@ -27,7 +27,7 @@ class Child:
         self._drain = drain
         self._pipes: dict[int, int] = {}  # our ends, by the child's descriptor
         self._killed = False
-        self._lingered = False
+        self._is_new = True
         with ExitStack() as on_failure, ExitStack() as their_ends:
             on_failure.callback(self._release_pipes)
             stdin = subprocess.DEVNULL if command.no_stdin else self._connect(_STDIN, their_ends)
@@ -57,11 +57,12 @@ class Child:
         return self._process.returncode is not None
 
     async def read(self) -> Output:
-        outputs = [fd for stream, fd in self._pipes.items() if stream != _STDIN]
-        await pipes.readable([self._exited, *outputs])
-        if not self._lingered and self._process.poll() is None:
-            self._lingered = True
+        if self._is_new:
+            self._is_new = False
             await pipes.readable([self._exited], LINGER_SECONDS)
+        else:
+            outputs = [fd for stream, fd in self._pipes.items() if stream != _STDIN]
+            await pipes.readable([self._exited, *outputs])
         if (status := self._process.poll()) is None:
             return Output(self._read_some(_STDOUT), self._read_some(_STDERR))
         return Output(

@@ -47,8 +47,15 @@ class Upload:
         return self
 
     async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
-        if not self._ended and isinstance(error, RollmeshError | None):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(DRAIN_SECONDS):
-                    async for _ in self:
-                        pass
+        try:
+            if not self._ended and isinstance(error, RollmeshError | None):
+                await self._drain()
+        finally:
+            if self._reading:
+                self._reading.cancel()
+
+    async def _drain(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(DRAIN_SECONDS):
+                async for _ in self:
+                    pass
