@@ -1,0 +1,34 @@
+"""A trainer's side of rollmesh: create a run, submit tasks, and read samples as arrays."""
+
+from rollmesh.core.errors import (
+    Conflict,
+    Full,
+    InputError,
+    NotFound,
+    NotReady,
+    OutOfRange,
+    RollmeshError,
+    Unauthenticated,
+    Unavailable,
+)
+from rollmesh_client.asynchronous import AsyncClient, AsyncRun
+from rollmesh_client.blocking import Client, Run
+from rollmesh_client.samples import Group, Sample
+
+__all__ = [
+    "AsyncClient",
+    "AsyncRun",
+    "Client",
+    "Conflict",
+    "Full",
+    "Group",
+    "InputError",
+    "NotFound",
+    "NotReady",
+    "OutOfRange",
+    "RollmeshError",
+    "Run",
+    "Sample",
+    "Unauthenticated",
+    "Unavailable",
+]

@@ -4,6 +4,7 @@ The protos are the only schema: a field is a setting, an enum value goes by its 
 lower-case name, and a field named `x_json` is the free-form table `x`.
 """
 
+import functools
 import json
 import math
 from collections.abc import Iterator, Mapping, MutableSequence
@@ -20,6 +21,7 @@ Settings = Mapping[str, Any]
 _WEEK = 7 * 24 * 3600
 _RANGES: dict[str, tuple[float, float]] = {
     "concurrency": (1, 100_000),
+    "feed.tasks": (1, math.inf),
     "feed.group_size": (1, 1024),
     "feed.max_unacked_groups": (1, math.inf),
     "limits.turns": (1, math.inf),
@@ -110,10 +112,11 @@ def json_object(text: str, what: str) -> dict[str, Any]:
 
 
 def short_name(enum: Any, number: int) -> str:
-    """FAILURE_KIND_MODEL_REFUSED is "model_refused"."""
-    return _short_names(enum.DESCRIPTOR).get(number, str(number))
+    """FAILURE_KIND_MODEL_REFUSED is "model_refused". `enum` may also be its descriptor."""
+    return _short_names(getattr(enum, "DESCRIPTOR", enum)).get(number, str(number))
 
 
+@functools.cache
 def _short_names(enum: Any) -> dict[int, str]:
     common = enum.values[0].name.removesuffix("UNSPECIFIED")
     return {value.number: value.name.removeprefix(common).lower() for value in enum.values}

@@ -24,6 +24,10 @@ def token_file() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "rollmesh/token"
 
 
+def token_source() -> str:
+    return f"${TOKEN_VARIABLE}" if os.environ.get(TOKEN_VARIABLE) else str(token_file())
+
+
 def server_token() -> str:
     """Made on first use."""
     if token := os.environ.get(TOKEN_VARIABLE):

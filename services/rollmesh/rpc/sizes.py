@@ -1,12 +1,12 @@
 """Keeping every message under the size that stock gRPC clients accept."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from google.protobuf.message import Message
 
 M = TypeVar("M", bound=Message)
-S = TypeVar("S", bytes, Sequence[int])
+S = TypeVar("S", bytes, list[int], list[str])
 
 MAX_MESSAGE_BYTES = 1 << 20
 # What one item or one batch may hold, leaving room for whatever is wrapped around it.

@@ -1,1 +1,6 @@
 """Fakes for testing tasksets, harnesses and trainers without a model."""
+
+from rollmesh.testing.model import Answer, Call, FakeModel
+from rollmesh.testing.tokenizer import CHATML, write_tokenizer
+
+__all__ = ["CHATML", "Answer", "Call", "FakeModel", "write_tokenizer"]

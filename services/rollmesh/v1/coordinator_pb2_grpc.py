@@ -88,7 +88,8 @@ class CoordinatorServiceServicer(object):
 
     def CreateRun(self, request, context):
         """Checks the configuration, loads the taskset, harness and tokenizer, and starts the
-        run. Repeating it with the same id and configuration returns the run as it stands.
+        run. Repeating it with the same id and configuration returns the run as it stands;
+        only the endpoints and the concurrency may differ, and are then updated.
 
         INVALID_ARGUMENT: the message names the setting and the fix.
         FAILED_PRECONDITION: the model server, or a service that the run needs, does not answer.

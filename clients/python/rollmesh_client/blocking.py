@@ -1,0 +1,195 @@
+"""The client for programs without an event loop."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Self, TypeVar
+
+import grpc
+
+from rollmesh import v1 as pb
+from rollmesh.rpc.connect import make_stub, open_blocking_channel
+from rollmesh.rpc.sizes import batches
+from rollmesh.v1.coordinator_pb2_grpc import CoordinatorServiceStub
+from rollmesh_client import requests
+from rollmesh_client.requests import Split, TaskOrRow
+from rollmesh_client.samples import Assembler, Group
+
+T = TypeVar("T")
+
+
+class Client:
+    """Every call and stream outlasts a coordinator that is away for up to `reconnect_seconds`.
+
+    `address` defaults to ROLLMESH_SERVER, and then to 127.0.0.1:7400. `token` defaults to
+    ROLLMESH_TOKEN, and for a local address to the token that `rollmesh serve` made.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        reconnect_seconds: float = 600,
+    ) -> None:
+        self._server = requests.Server(address, reconnect_seconds)
+        self._channel = open_blocking_channel(self._server.address)
+        self._stub = make_stub(CoordinatorServiceStub, self._channel, self._server.address, token)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def create_run(self, run_id: str | None = None, **settings: Any) -> "Run":
+        """Settings are as in a TOML file: `taskset="arithmetic", limits={"turns": 5}`."""
+        request = requests.create_run(run_id, settings)
+        self._call(lambda: self._stub.CreateRun(request))
+        return Run(self, request.run_id)
+
+    def run(self, run_id: str) -> "Run":
+        return Run(self, run_id)
+
+    def runs(self) -> list[pb.Run]:
+        return self._call(lambda: [each.run for each in self._stub.ListRuns(pb.ListRunsRequest())])
+
+    def _call(self, call: Callable[[], T]) -> T:
+        while True:
+            try:
+                result = call()
+            except grpc.RpcError as error:
+                time.sleep(self._server.delay_after(error))
+            else:
+                self._server.answered()
+                return result
+
+    def _stream(self, method: Any, request: object) -> Iterator[Any]:
+        """Gives None at each break, and then goes on with `request` as the caller has left it."""
+        while True:
+            call = method(request)
+            try:
+                for response in call:
+                    self._server.answered()
+                    yield response
+                return
+            except grpc.RpcError as error:
+                time.sleep(self._server.delay_after(error))
+                yield None
+            finally:
+                call.cancel()
+
+    def _whole(self, item: requests.MaybeLarge) -> requests.MaybeLarge:
+        if not item.HasField("large"):
+            return item
+        request = pb.ReadBlobRequest(sha256=item.large.sha256)
+        return item.FromString(
+            self._call(lambda: b"".join(r.data for r in self._stub.ReadBlob(request)))
+        )
+
+
+class Run:
+    def __init__(self, client: Client, id: str) -> None:
+        self.id = id
+        self._client = client
+        self._stub = client._stub
+
+    def state(self) -> pb.Run:
+        run: pb.Run = self._unary(self._stub.GetRun, pb.GetRunRequest(run_id=self.id)).run
+        return run
+
+    def update(
+        self,
+        *,
+        paused: bool | None = None,
+        policy_version: int | None = None,
+        concurrency: int | None = None,
+        endpoints: Sequence[str] = (),
+    ) -> pb.Run:
+        request = pb.UpdateRunRequest(
+            run_id=self.id,
+            paused=paused,  # type: ignore[arg-type]
+            policy_version=policy_version,
+            concurrency=concurrency,
+            endpoints=endpoints,
+        )
+        run: pb.Run = self._unary(self._stub.UpdateRun, request).run
+        return run
+
+    def tasks(
+        self,
+        split: Split = "train",
+        *,
+        limit: int | None = None,
+        offset: int = 0,
+        shuffle_seed: int | None = None,
+    ) -> Iterator[pb.Task]:
+        request = requests.list_tasks(self.id, split, offset, limit, shuffle_seed)
+        for response in self._client._stream(self._stub.ListTasks, request):
+            for task in response.tasks if response else ():
+                requests.advance(request)
+                yield self._client._whole(task)
+
+    def submit(
+        self, tasks: Iterable[TaskOrRow], size: int = 1, ids: Sequence[str] | None = None
+    ) -> list[str]:
+        """A group of `size` episodes for each task, or dict of a task's fields. Returns the ids.
+
+        Give `ids` to make submitting safe to repeat after your own program restarts.
+        """
+        groups = requests.groups(tasks, size, ids)
+        for task in requests.too_large(groups):
+            task.CopyFrom(pb.Task(large=self._upload(task)))
+        for batch in batches(groups):
+            self._unary(self._stub.Submit, pb.SubmitRequest(run_id=self.id, groups=batch))
+        return [group.id for group in groups]
+
+    def cancel(self, group_ids: Iterable[str]) -> int:
+        """Returns how many episodes it ended."""
+        responses = [self._unary(self._stub.Cancel, r) for r in requests.cancel(self.id, group_ids)]
+        return sum(response.cancelled for response in responses)
+
+    def cancel_all(self) -> int:
+        """Also ends the run's feed."""
+        return int(
+            self._unary(self._stub.Cancel, pb.CancelRequest(run_id=self.id, all=True)).cancelled
+        )
+
+    def events(
+        self, after: int = 0, *, kinds: Sequence[str] = (), until_idle: bool = False
+    ) -> Iterator[pb.Event]:
+        """Every event once and in order, for ever or `until_idle`."""
+        request = pb.WatchRequest(run_id=self.id, after=after, kinds=kinds, until_idle=until_idle)
+        for response in self._client._stream(self._stub.Watch, request):
+            for event in response.events if response else ():
+                request.after = event.seq
+                yield self._client._whole(event)
+
+    def groups(self, after: int = 0, *, until_idle: bool = False) -> Iterator[Group]:
+        """Every finished group once, in the order of finishing, for ever or `until_idle`."""
+        request = pb.WatchRequest(
+            run_id=self.id, after=after, view=pb.VIEW_SAMPLES, until_idle=until_idle
+        )
+        assembler = Assembler()
+        for response in self._client._stream(self._stub.Watch, request):
+            if response is None:
+                assembler = Assembler()
+                continue
+            assembler.add(response.samples)
+            for event in response.events:
+                request.after = event.seq
+                yield assembler.end(self._client._whole(event))
+
+    def ack(self, seq: int) -> None:
+        self._unary(self._stub.Ack, pb.AckRequest(run_id=self.id, seq=seq))
+
+    def _unary(self, method: Any, request: object) -> Any:
+        return self._client._call(lambda: method(request))
+
+    def _upload(self, task: pb.Task) -> pb.BlobRef:
+        blob: pb.BlobRef = self._client._call(
+            lambda: self._stub.WriteBlob(requests.blob_of(task))
+        ).blob
+        return blob

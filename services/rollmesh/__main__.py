@@ -1,0 +1,3 @@
+from rollmesh.cli.main import main
+
+main()

@@ -1,0 +1,24 @@
+"""`rollmesh list`."""
+
+import inspect
+from importlib.metadata import EntryPoint
+
+from rollmesh.core import plugins
+from rollmesh.core.errors import explain
+
+
+def print_catalog() -> None:
+    for kind, group in plugins.GROUPS.items():
+        print(f"{group.removeprefix('rollmesh.')}:")
+        for name, point in sorted(plugins.installed(kind).items()):
+            print(f"  {name:<12} {_headline(point)}")
+
+
+def _headline(point: EntryPoint) -> str:
+    try:
+        plugin = point.load()
+    except Exception as error:
+        return f"(does not load: {explain(error)})"
+    return (
+        (plugin.__doc__ or inspect.getdoc(inspect.getmodule(plugin)) or "").strip().split("\n")[0]
+    )

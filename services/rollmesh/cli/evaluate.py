@@ -1,0 +1,153 @@
+"""`rollmesh eval`: a run that feeds itself, watched until it is idle."""
+
+import json
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rollmesh import v1 as pb
+from rollmesh.cli.launcher import launch
+from rollmesh.cli.mirror import SERVER_FILE, Mirror
+from rollmesh.cli.report import showing_progress, summary_text
+from rollmesh.cli.spec import Spec
+from rollmesh.cli.summary import KINDS, Summary
+from rollmesh.cli.terminal import harmless
+from rollmesh.coordinator.store import FILE_NAME, Reader
+from rollmesh.core import settings
+from rollmesh.core.errors import InputError
+from rollmesh.core.ids import new_run_id
+from rollmesh.core.keys import DEFAULT_KEY_VARIABLE
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    run_id: str
+    settings: dict[str, Any]
+    config: pb.RunConfig
+    folder: Path
+    server: str | None
+
+
+def plan(
+    given: dict[str, Any], folder: Path | None, server: str | None, *, resume: bool
+) -> Evaluation:
+    stored = _stored_runs(folder) if folder else []
+    if resume:
+        if not folder or len(stored) != 1:
+            raise InputError("--resume needs -o DIR, the folder that one earlier evaluation wrote.")
+        if (folder / SERVER_FILE).exists():
+            server = server or (folder / SERVER_FILE).read_text()
+        elif server:
+            raise InputError(f"The run in {folder} did not use a server, so leave out --server.")
+        # What is not given again stays as it was. The coordinator refuses what differs.
+        run_id, given = stored[0].id, settings.flatten(stored[0].config) | given
+    elif stored:
+        raise InputError(f"{folder} already holds a run. Add --resume, or choose another folder.")
+    else:
+        run_id, given = new_run_id(), {"feed.split": "eval"} | given
+    nested = settings.nest(given)
+    config = settings.build(pb.RunConfig, nested)
+    if not config.taskset.id:
+        raise InputError("Name a taskset: rollmesh eval TASKSET. `rollmesh list` shows some.")
+    if config.feed.HasField("max_unacked_groups"):
+        raise InputError(
+            "feed.max_unacked_groups is for trainers: an evaluation acknowledges none."
+        )
+    return Evaluation(run_id, nested, config, folder or Path("runs") / run_id, server)
+
+
+def evaluate(job: Evaluation, pass_reward: float, *, as_json: bool) -> int:
+    """Returns the exit code."""
+    summary, began, existed = Summary(pass_reward), time.monotonic(), job.folder.exists()
+    state = None
+    try:
+        state = _on_server(job, summary) if job.server else _locally(job, summary)
+    except KeyboardInterrupt:
+        pass
+    finally:
+        started = bool(_stored_runs(job.folder))
+        if not started and not existed:
+            shutil.rmtree(job.folder, ignore_errors=True)
+    if not started:
+        return 1
+    _catch_up(job, summary)
+
+    figures = {"run": job.run_id, "output": str(job.folder), **summary.as_dict()}
+    figures |= {"seconds": time.monotonic() - began, "interrupted": state is None}
+    if summary.submitted or state is None:
+        print(json.dumps(figures) if as_json else summary_text(figures), flush=True)
+    if state is None:
+        again = f"rollmesh eval --resume -o {shlex.quote(str(job.folder))}"
+        print(f"Stopped. Finished episodes are kept. To go on: {again}", file=sys.stderr)
+        return 1
+    if state.feed.error:
+        if not summary.submitted and not existed:
+            shutil.rmtree(job.folder)
+        raise InputError(state.feed.error)
+    return 0 if figures["scored"] == figures["episodes"] else 1
+
+
+def _locally(job: Evaluation, summary: Summary) -> pb.Run:
+    model = job.config.model
+    names = ["coordinator", "taskset", "harness", "scoring"]
+    names += ["runtime"] * bool(job.config.runtime.id) + ["policy"] * model.name.startswith(
+        "local:"
+    )
+    options = Spec(store=str(job.folder), model=model.name, resume=False)
+    with launch(dict.fromkeys(names), options, [DEFAULT_KEY_VARIABLE, model.api_key_env]) as stack:
+        from rollmesh_client import Client  # loads while the services start
+
+        with Client(stack.wait_until_ready()["coordinator"], reconnect_seconds=60) as client:
+            run = client.create_run(job.run_id, **job.settings)
+            _follow(job, summary, run.events(kinds=KINDS, until_idle=True))
+            return run.state()
+
+
+def _on_server(job: Evaluation, summary: Summary) -> pb.Run:
+    from rollmesh_client import Client
+
+    with Client(job.server) as client, closing(Mirror(job.folder, job.server or "")) as mirror:
+        copied = max((run.last_seq for run in _stored_runs(job.folder)), default=0)
+        if copied:
+            _catch_up(job, summary)
+            client.run(job.run_id).state()  # or another server would start the run afresh
+        run = client.create_run(job.run_id, **job.settings)
+        try:
+            events = mirror.copy(
+                run.update(paused=False), copied, run.events(copied, until_idle=True)
+            )
+            with closing(events):
+                _follow(job, summary, events)
+        except KeyboardInterrupt:
+            run.update(paused=True)
+            raise
+        return run.state()
+
+
+def _follow(job: Evaluation, summary: Summary, events: Iterable[pb.Event]) -> None:
+    feed, began = job.config.feed, time.time()
+    with showing_progress(summary, feed.tasks * (feed.group_size or 1)) as update:
+        for event in events:
+            summary.add(event)
+            if event.notice and event.time > began - 1:
+                print(harmless(event.notice), file=sys.stderr)
+            update()
+
+
+def _catch_up(job: Evaluation, summary: Summary) -> None:
+    with closing(Reader(job.folder)) as reader:
+        for event in reader.events(job.run_id, KINDS, summary.seq):
+            summary.add(event)
+
+
+def _stored_runs(folder: Path) -> list[pb.Run]:
+    if not (folder / FILE_NAME).is_file():
+        return []
+    with closing(Reader(folder)) as reader:
+        return reader.runs()

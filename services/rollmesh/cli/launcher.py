@@ -1,0 +1,130 @@
+"""Services as child processes, which are restarted if they die and end when their parent does."""
+
+import dataclasses
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from rollmesh.cli.spec import Spec
+from rollmesh.core.errors import InputError, RollmeshError, Unavailable
+
+STOP_SECONDS = 15.0
+RESTART_SECONDS = 0.5
+_MAX_FOLDER_CHARS = 60  # a socket's path may have about a hundred
+
+
+class Child:
+    """Its standard input is a pipe from us, which closes however we end."""
+
+    def __init__(self, spec: Spec, sockets: str, hidden: Iterable[str]) -> None:
+        self.spec = spec
+        self._sockets = sockets
+        self._environment = {k: v for k, v in os.environ.items() if k not in hidden}
+        self.start()
+
+    def start(self) -> None:
+        spec = json.dumps(dataclasses.asdict(self.spec))
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "rollmesh.cli.service", spec, self._sockets],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=self._environment,
+            start_new_session=True,  # so that Ctrl-C reaches only us, and we choose the order
+        )
+
+    def wait_until_ready(self) -> str:
+        assert self.process.stdout
+        with self.process.stdout as reports:
+            report: dict[str, str] = json.loads(reports.readline() or "{}")
+        if "error" in report:
+            raise InputError(report["error"])
+        if "address" not in report:
+            raise Unavailable(f"The {self.spec.service} service ended while it was starting.")
+        self.spec = dataclasses.replace(self.spec, listen=report["address"])  # keeps a random port
+        return report["address"]
+
+    def ask_to_stop(self) -> None:
+        assert self.process.stdin
+        self.process.stdin.close()
+
+    def wait(self, seconds: float) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(seconds)
+        self.process.kill()
+        self.process.wait()
+
+
+class Stack:
+    def __init__(self, children: list[Child]) -> None:
+        self._children = children
+        self._stopping = threading.Event()
+        self._restarting = threading.Lock()
+        self._ready = False
+
+    def wait_until_ready(self) -> dict[str, str]:
+        """Each service's address."""
+        addresses = {child.spec.service: child.wait_until_ready() for child in self._children}
+        for child in self._children:
+            threading.Thread(target=self._keep_alive, args=[child], daemon=True).start()
+        self._ready = True
+        return addresses
+
+    def _keep_alive(self, child: Child) -> None:
+        while not self._stopping.wait(RESTART_SECONDS):
+            with self._restarting:
+                if self._stopping.is_set() or child.process.poll() is None:
+                    continue
+                print(f"rollmesh: restarting the {child.spec.service} service", file=sys.stderr)
+                child.ask_to_stop()
+                child.start()
+            try:
+                child.wait_until_ready()
+            except RollmeshError as error:
+                print(f"rollmesh: {error}", file=sys.stderr)
+                self._stopping.wait(10 * RESTART_SECONDS)
+
+    def stop(self) -> None:
+        """The coordinator first, so that it does not take the others' leaving for a fault."""
+        with self._restarting:
+            self._stopping.set()
+        first = [child for child in self._children if child.spec.service == "coordinator"]
+        for group in (first, [child for child in self._children if child not in first]):
+            for child in group:
+                child.ask_to_stop()
+            for child in group:
+                loading = child.spec.service == "policy" and not self._ready
+                child.wait(0 if loading else STOP_SECONDS)
+
+
+@contextmanager
+def launch(listens: dict[str, str | None], options: Spec, keys: Iterable[str]) -> Iterator[Stack]:
+    """Starts each service, on a private socket where its address is None.
+
+    `keys` are the variables that only the coordinator may see.
+    """
+    parent = tempfile.gettempdir()
+    sockets = tempfile.mkdtemp(
+        "", "rollmesh-", parent if len(parent) < _MAX_FOLDER_CHARS else "/tmp"
+    )
+    addresses = {name: listen or f"unix:{sockets}/{name}" for name, listen in listens.items()}
+    peers = dict(options.peers)
+    for name in addresses.keys() - {"coordinator"}:
+        peers[name] = [addresses[name], *peers.get(name, ())]
+    children: list[Child] = []
+    stack = Stack(children)
+    try:
+        for name, address in addresses.items():
+            spec = dataclasses.replace(options, service=name, listen=address, peers=peers)
+            if listens[name] is None:
+                spec = dataclasses.replace(spec, tls_cert=None, tls_key=None)
+            children.append(Child(spec, sockets, () if name == "coordinator" else keys))
+        yield stack
+    finally:
+        stack.stop()
+        shutil.rmtree(sockets, ignore_errors=True)

@@ -1,0 +1,216 @@
+"""The commands and their flags. Each imports its work only when it runs, so `--help` is quick."""
+
+import enum
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer(
+    help="Run any agent, in any sandbox, against any model, and get scored, token-exact traces.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Folder = Annotated[Path, Argument(metavar="DIR", help="What `eval -o` or `serve --store` wrote.")]
+RunId = Annotated[str | None, Option("--run", metavar="ID", help="Which run, if DIR has several.")]
+Texts = list[str] | None  # flags are lists so that giving one twice can be refused
+
+
+class Format(enum.StrEnum):
+    episodes = "episodes"
+    samples = "samples"
+
+
+class Status(enum.StrEnum):
+    scored = "scored"
+    failed = "failed"
+    cancelled = "cancelled"
+
+
+@app.command("eval")
+def evaluate(
+    taskset: Annotated[
+        str | None,
+        Argument(metavar="TASKSET", help="An installed id, a .py file, a data file or hf:NAME."),
+    ] = None,
+    model: Annotated[
+        Texts, Option("-m", "--model", metavar="MODEL", help="Its name, or local:HF_NAME.")
+    ] = None,
+    base_url: Annotated[
+        Texts, Option(metavar="URL", help="The model server, ending in /v1. May be repeated.")
+    ] = None,
+    engine: Annotated[Texts, Option(metavar="ID", help="chat (default), vllm or grpc.")] = None,
+    tokenizer: Annotated[
+        Texts, Option(metavar="NAME_OR_DIR", help="For a token engine. Default: the model's name.")
+    ] = None,
+    chat_template: Annotated[
+        Texts, Option(metavar="FILE", help="A Jinja template, in place of the tokenizer's.")
+    ] = None,
+    harness: Annotated[Texts, Option(metavar="ID", help="chat (default), bash or a file.")] = None,
+    runtime: Annotated[Texts, Option(metavar="ID", help="Where sandboxes come from.")] = None,
+    tasks: Annotated[Texts, Option("-n", "--tasks", metavar="N", help="Default: all.")] = None,
+    group_size: Annotated[
+        Texts, Option("-r", "--group-size", metavar="N", help="Episodes for each task. Default 1.")
+    ] = None,
+    concurrency: Annotated[
+        Texts, Option("-c", "--concurrency", metavar="N", help="Episodes at once. Default 64.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="DIR", help="Default: runs/RUN_ID.")
+    ] = None,
+    config: Annotated[
+        list[Path] | None, Option(metavar="FILE.toml", help="A file of settings.")
+    ] = None,
+    assignments: Annotated[
+        Texts, Option("--set", metavar="KEY=VALUE", help="Any setting, such as limits.turns=5.")
+    ] = None,
+    pass_reward: Annotated[float, Option(help="The reward that pass@k counts as a pass.")] = 1.0,
+    server: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Use a running coordinator.")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with the run in DIR.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print the summary as one object.")] = False,
+) -> None:
+    """Evaluate a model on a taskset. Exits with 0 if every episode was scored, and 1 if not."""
+    from rollmesh.cli import evaluate, options
+
+    given = options.gather(
+        config or [],
+        assignments or [],
+        {
+            ("TASKSET", "taskset.id"): [taskset] if taskset else None,
+            ("-m", "model.name"): model,
+            ("--base-url", "model.endpoints"): [base_url] if base_url else None,
+            ("--engine", "model.engine"): engine,
+            ("--tokenizer", "model.tokenizer"): tokenizer,
+            ("--chat-template", "model.chat_template"): chat_template,
+            ("--harness", "harness.id"): harness,
+            ("--runtime", "runtime.id"): runtime,
+            ("-n", "feed.tasks"): tasks,
+            ("-r", "feed.group_size"): group_size,
+            ("-c", "concurrency"): concurrency,
+        },
+    )
+    job = evaluate.plan(given, output, server, resume=resume)
+    raise typer.Exit(evaluate.evaluate(job, pass_reward, as_json=as_json))
+
+
+@app.command()
+def serve(
+    services: Annotated[
+        Texts,
+        Argument(
+            metavar="[SERVICE]...",
+            help="coordinator, runtime, harness, taskset, scoring, policy. Default: the first five.",
+        ),
+    ] = None,
+    listen: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH. Default 127.0.0.1:7400."),
+    ] = None,
+    store: Annotated[Path, Option(metavar="DIR", help="For the event log.")] = Path("runs/server"),
+    tls_cert: Annotated[str | None, Option(metavar="FILE", help="Serve with TLS.")] = None,
+    tls_key: Annotated[str | None, Option(metavar="FILE", help="The certificate's key.")] = None,
+    taskset: Annotated[Texts, Option(metavar="ADDRESS", help="A replica elsewhere.")] = None,
+    harness: Annotated[Texts, Option(metavar="ADDRESS", help="A replica elsewhere.")] = None,
+    scoring: Annotated[Texts, Option(metavar="ADDRESS", help="A replica elsewhere.")] = None,
+    runtime: Annotated[Texts, Option(metavar="ADDRESS", help="A replica elsewhere.")] = None,
+    policy: Annotated[
+        str | None, Option(metavar="ADDRESS", help="The service for local: models, if elsewhere.")
+    ] = None,
+    model: Annotated[
+        str | None, Option("-m", "--model", metavar="local:NAME", help="Also serve this model.")
+    ] = None,
+    device: Annotated[str, Option(help="For the model: cpu, cuda, cuda:1 ...")] = "auto",
+    dtype: Annotated[str, Option(help="For the model: float32, bfloat16 ...")] = "auto",
+    max_batch: Annotated[int, Option(min=1, help="The model's requests at once.")] = 32,
+    workers: Annotated[int, Option(min=1, help="Processes that episodes share.")] = 1,
+    max_workers: Annotated[int, Option(min=1, help="Counting those that one job has.")] = 32,
+    capacity: Annotated[int | None, Option(min=1, help="A replica's jobs or sandboxes.")] = None,
+    lease_seconds: Annotated[
+        float, Option(min=1, max=3600, help="How long a sandbox outlives its coordinator.")
+    ] = 60,
+) -> None:
+    """Run services until Ctrl-C or SIGTERM."""
+    from rollmesh.cli import serve
+    from rollmesh.cli.spec import Spec
+
+    remote = {"taskset": taskset, "harness": harness, "scoring": scoring, "runtime": runtime}
+    remote["policy"] = [policy] if policy else None
+    options = Spec(
+        listen=listen or "",
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        store=str(store),
+        peers={name: addresses for name, addresses in remote.items() if addresses},
+        lease_seconds=lease_seconds,
+        model=model or "",
+        device=device,
+        dtype=dtype,
+        max_batch=max_batch,
+        workers=workers,
+        max_workers=max_workers,
+        capacity=capacity,
+    )
+    serve.serve(services or [], options)
+
+
+@app.command()
+def show(
+    folder: Folder,
+    episode: Annotated[
+        str | None, Argument(metavar="[EPISODE]", help="An episode's or a group's id.")
+    ] = None,
+    count: Annotated[int, Option("-n", min=1, help="How many, without an id.")] = 1,
+    status: Annotated[Status | None, Option(help="Only episodes that ended so.")] = None,
+    tokens: Annotated[bool, Option("--tokens", help="Also show samples, by mask.")] = False,
+    run: RunId = None,
+) -> None:
+    """Print episodes as transcripts."""
+    from rollmesh.cli import show
+
+    show.show(folder, run, episode, count, status, tokens=tokens)
+
+
+@app.command("list")
+def list_plugins() -> None:
+    """List the installed tasksets, harnesses, runtimes, engines and renderers."""
+    from rollmesh.cli import catalog
+
+    catalog.print_catalog()
+
+
+@app.command()
+def export(
+    folder: Folder,
+    format: Annotated[Format, Option(help="One row for each.")] = Format.episodes,
+    run: RunId = None,
+) -> None:
+    """Write a stored run to standard output as JSON Lines."""
+    from rollmesh.cli import export
+
+    export.export(folder, run, format)
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # it reports every ordinary disconnection
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # we fork only to start programs
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except Exception as error:
+        from rollmesh.cli.terminal import harmless
+        from rollmesh.core.errors import RollmeshError, Unavailable
+
+        if not isinstance(error, RollmeshError):
+            raise
+        print(f"rollmesh: {harmless(str(error))}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, Unavailable) else 2)

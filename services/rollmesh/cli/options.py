@@ -1,0 +1,98 @@
+"""Collecting a run's settings from files, flags and `--set`."""
+
+import json
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rollmesh.core import settings
+from rollmesh.core.errors import InputError
+
+Flags = Mapping[tuple[str, str], Sequence[Any] | None]
+"""The values given for each flag, by its spelling and the setting that it stands for."""
+
+_SHORTHANDS = {name: f"{name}.id" for name in ("taskset", "harness", "runtime")}
+_SHORTHANDS["model"] = "model.name"
+_FREE_FORM = ("model.extra_body", "model.template_args")
+_PATHS = ("taskset.id", "taskset.source", "harness.id", "model.name", "model.tokenizer")
+
+
+def gather(files: Sequence[Path], assignments: Sequence[str], flags: Flags) -> dict[str, Any]:
+    """By dotted name. No source outranks another: a disagreement is more likely a mistake."""
+    found: dict[str, tuple[str, Any]] = {}
+    for source, folder, name, value in _everything(files, assignments, flags):
+        name = _SHORTHANDS.get(name, name)
+        value = _located(name, value, folder)
+        first_source, first = found.setdefault(name, (source, value))
+        if _plain(first) != _plain(value):
+            raise InputError(
+                f"{name} is set twice: to {first!r:.80} by {first_source}, "
+                f"and to {value!r:.80} by {source}. Remove one."
+            )
+    return {name: value for name, (_, value) in found.items()}
+
+
+def _everything(
+    files: Sequence[Path], assignments: Sequence[str], flags: Flags
+) -> Iterator[tuple[str, Path, str, Any]]:
+    for file in files:
+        for name, value in settings.leaves(_read_toml(file)):
+            yield str(file), file.parent, name, value
+    for (flag, name), values in flags.items():
+        for value in values or ():
+            yield flag, Path(), name, value
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE, such as limits.turns=5, not {assignment!r}.")
+        name = name.strip()
+        # A plugin's own types say how to read its text. These tables, and lists, have none.
+        typed = name.startswith(_FREE_FORM) or name in ("model.endpoints", "retries.kinds")
+        for leaf, item in settings.leaves({name: _json_or_text(value) if typed else value}):
+            yield "--set", Path(), leaf, item
+
+
+def _read_toml(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{file} is not valid TOML: {error}") from None
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text.lower() if text in ("True", "False") else text)
+    except ValueError:
+        return text
+
+
+def _located(name: str, value: Any, folder: Path) -> Any:
+    """Paths are made absolute, since the services may run, or resume, in another folder."""
+    if not isinstance(value, str) or not value:
+        return value
+    if name == "model.chat_template" and "{" not in value:
+        try:
+            return (folder / Path(value).expanduser()).read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeDecodeError) as error:
+            raise InputError(f"Cannot read the chat template {value}: {error}") from None
+    if name not in _PATHS or (name == "model.name" and not value.startswith("local:")):
+        return value
+    scheme = next((each for each in ("local:", "hf:") if value.startswith(each)), "")
+    file, separator, member = value.removeprefix(scheme).partition(".py:")
+    path = folder / Path(file + separator[:-1]).expanduser()
+    # A bare id is an installed plugin, even beside a folder of the same name.
+    if not path.exists() or not (scheme or path.is_file() or name == "model.tokenizer"):
+        return value
+    return f"{scheme}{path.resolve()}{separator[-1:]}{member}"
+
+
+def _plain(value: Any) -> Any:
+    """Makes 5 from a file and "5" from a flag the same."""
+    if isinstance(value, list):
+        return _plain(value[0]) if len(value) == 1 else list(map(_plain, value))
+    return _json_or_text(value) if isinstance(value, str) else value

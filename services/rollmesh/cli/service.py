@@ -1,0 +1,95 @@
+"""Running one service in this process. As a program, it is a child of launcher.py."""
+
+import asyncio
+import gc
+import importlib
+import json
+import logging
+import os
+import resource
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from pathlib import Path
+from typing import cast
+
+import uvloop
+
+from rollmesh.cli.spec import Spec
+from rollmesh.core.errors import RollmeshError
+from rollmesh.rpc.serve import Listener
+
+Serve = Callable[..., AbstractAsyncContextManager[str]]
+
+
+def run_service(spec: Spec, on_ready: Callable[[str], None], lifeline: int | None = None) -> None:
+    """Until SIGINT, SIGTERM, or the end of the file `lifeline`."""
+    logging.basicConfig(format=f"%(asctime)s {spec.service}: %(message)s")
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # its threads cost more than they save
+    with suppress(ValueError, OSError):  # every call in flight is an open file
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    uvloop.run(_serve(spec, on_ready, lifeline))
+
+
+async def _serve(spec: Spec, on_ready: Callable[[str], None], lifeline: int | None) -> None:
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task
+
+    def stop() -> None:
+        if not task.cancelling():
+            task.cancel()
+        if lifeline is not None:
+            loop.remove_reader(lifeline)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stop)
+    if lifeline is not None:
+        loop.add_reader(lifeline, stop)
+    with suppress(asyncio.CancelledError):
+        async with _server(spec) as address:
+            gc.freeze()  # what has been loaded so far stays, so collections need not visit it
+            on_ready(address)
+            await asyncio.Event().wait()
+
+
+def _server(spec: Spec) -> AbstractAsyncContextManager[str]:
+    serve = cast(Serve, importlib.import_module(f"rollmesh.{spec.service}.server").serve)
+    listener = Listener(spec.listen, spec.tls_cert, spec.tls_key)
+    capacity = {"capacity": spec.capacity} if spec.capacity else {}
+    if spec.service == "coordinator":
+        return serve(listener, Path(spec.store), spec.peers, spec.lease_seconds, spec.resume)
+    if spec.service == "runtime":
+        return serve(listener, **capacity)
+    if spec.service == "policy":
+        name = spec.model.removeprefix("local:")
+        return serve(listener, name, spec.device, spec.dtype, spec.max_batch)
+
+    from rollmesh.workers.supervisor import Pool
+
+    return serve(listener, Pool(spec.workers, spec.max_workers, **capacity))
+
+
+def _run_as_child(spec: Spec, sockets: Path) -> None:
+    """Reports once on standard output. After that, what anything prints goes to standard error."""
+    with os.fdopen(os.dup(1), "w") as parent:
+        os.dup2(2, 1)
+
+        def report(**outcome: str) -> None:
+            with suppress(OSError):
+                print(json.dumps(outcome), file=parent, flush=True)
+
+        try:
+            run_service(spec, lambda address: report(address=address), lifeline=0)
+        except RollmeshError as error:
+            report(error=str(error))
+    with suppress(OSError):  # if the launcher was killed, the last child to end clears up
+        (sockets / spec.service).unlink(missing_ok=True)
+        os.set_blocking(0, False)
+        if not os.read(0, 1):
+            sockets.rmdir()
+
+
+if __name__ == "__main__":
+    _run_as_child(Spec(**json.loads(sys.argv[1])), Path(sys.argv[2]))

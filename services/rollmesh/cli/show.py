@@ -1,0 +1,151 @@
+"""`rollmesh show`."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from rollmesh import v1 as pb
+from rollmesh.cli.stored import StoredEpisode, StoredRun, open_run
+from rollmesh.cli.terminal import harmless
+from rollmesh.coordinator.config import load_renderer
+from rollmesh.coordinator.rendering.base import Renderer
+from rollmesh.core.errors import InputError
+from rollmesh.core.ids import group_of
+from rollmesh.core.samples import flatten
+from rollmesh.core.settings import short_name
+
+_ROLE_STYLES = {"system": "magenta", "user": "blue", "assistant": "green", "tool": "yellow"}
+
+
+def show(
+    folder: Path,
+    run_id: str | None,
+    id: str | None,
+    count: int,
+    status: str | None,
+    *,
+    tokens: bool,
+) -> None:
+    console = Console(highlight=False)
+    with open_run(folder, run_id) as stored:
+        if tokens:
+            stored.require_tokens()
+        renderer = load_renderer(stored.run.config.model) if tokens else None
+        for episode in map(stored.episode, _choose(stored, id, count, status)):
+            console.rule(Text(f"episode {episode.event.episode_id}"), align="left")
+            console.print(_overview(episode))
+            for trace in episode.ended.traces:
+                console.print("", _transcript(trace), sep="")
+                for part in _samples(trace, renderer) if renderer else ():
+                    console.print(part)
+
+
+def _choose(stored: StoredRun, id: str | None, count: int, status: str | None) -> list[pb.Event]:
+    endings = stored.endings()
+    if status:
+        endings = (e for e in endings if short_name(pb.Status, e.episode_ended.status) == status)
+    if id is None:
+        chosen = list(itertools.islice(endings, count))
+    else:
+        chosen = stored.reader.events_of(stored.run.id, group_of(id), id, ["episode_ended"])
+        chosen = chosen or [event for event in endings if event.group_id == id]
+    if not chosen:
+        named = f" with the id {id!r}" if id else ""
+        raise InputError(f"The run has no {status or 'finished'} episode{named}.")
+    return chosen
+
+
+def _overview(episode: StoredEpisode) -> Table:
+    ended = episode.ended
+    outcome = short_name(pb.Status, ended.status)
+    if ended.HasField("reward"):
+        outcome += f", reward {ended.reward:g}"
+    rows = [("task", ended.task_key), ("status", outcome)]
+    if ended.HasField("failure"):
+        failure = ended.failure
+        kind, phase = short_name(pb.FailureKind, failure.kind), short_name(pb.Phase, failure.phase)
+        rows.append(("failure", f"{kind}, in {phase}: {failure.message}"))
+    if episode.event.attempt > 1:
+        rows.append(("attempts", str(episode.event.attempt)))
+    for trace in ended.traces:
+        if trace.stop_reason:
+            rows.append(("stopped", trace.stop_reason + " (truncated)" * trace.truncated))
+        rows += [(_kind(score), _score(score)) for score in trace.scores]
+        if trace.info_json:
+            rows.append(("info", trace.info_json[:2000]))
+    return _grid((Text(label, "dim"), Text(harmless(value))) for label, value in rows)
+
+
+def _kind(score: pb.Score) -> str:
+    return "reward" if score.HasField("weight") else "metric"
+
+
+def _score(score: pb.Score) -> str:
+    text = f"{score.name} = {score.value:g}" if score.HasField("value") else f"{score.name} failed"
+    if score.HasField("weight") and score.weight != 1:
+        text += f" (weight {score.weight:g})"
+    return text + " (the floor)" * score.floored + (f": {score.error}" if score.error else "")
+
+
+def _transcript(trace: pb.Trace) -> Table:
+    rows = []
+    for node in trace.nodes:
+        if node.parent != node.id - 1:
+            start = f"after message {node.parent}" if node.parent else "from the start"
+            rows.append((Text("fork", "red"), Text(f"{start}: {short_name(pb.Fork, node.fork)}")))
+        role = node.message.role
+        rows.append((Text(f"{node.id} {role}", _ROLE_STYLES.get(role, "")), _body(node.message)))
+    rows += [(Text(f"unanswered {m.role}", "dim"), _body(m)) for m in trace.unanswered]
+    return _grid(rows)
+
+
+def _body(message: pb.Message) -> Text:
+    lines = [Text(harmless(f"thinking: {message.reasoning}"), "dim italic")] * bool(
+        message.reasoning
+    )
+    lines += [Text(harmless(message.content))] * bool(message.content)
+    lines += [Text(harmless(f"{c.name}({c.arguments})"), "cyan") for c in message.tool_calls]
+    return Text("\n").join(lines)
+
+
+def _samples(trace: pb.Trace, renderer: Renderer) -> Iterator[RenderableType]:
+    for number, sample in enumerate(flatten(trace, pb.Sample()), 1):
+        counts = f"{len(sample.token_ids)} tokens, {sum(sample.mask)} trained"
+        yield Text(f"\nsample {number}: {counts}", "bold")
+        rows = []
+        for span in sample.spans:
+            for trained, run in itertools.groupby(
+                range(span.start, span.end), sample.mask.__getitem__
+            ):
+                positions = list(run)
+                label = f"{positions[0]}-{positions[-1]} {'trained' if trained else span.role}"
+                rows.append(
+                    (
+                        Text(label, "green" if trained else "dim"),
+                        _tokens(sample, positions, renderer),
+                    )
+                )
+        yield _grid(rows)
+
+
+def _tokens(sample: pb.Sample, positions: Sequence[int], renderer: Renderer) -> Text:
+    def token(position: int) -> Text:
+        is_body = not sample.is_content or sample.is_content[position]
+        style = "black on green" if sample.mask[position] else "" if is_body else "dim"
+        text = renderer.decode([sample.token_ids[position]]).replace("\n", "\\n")
+        return Text(harmless(text), style)
+
+    return Text.assemble(("│", "dim")).join(map(token, positions))
+
+
+def _grid(rows: Iterable[tuple[Text, Text]]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    return table

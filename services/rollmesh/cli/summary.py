@@ -1,0 +1,151 @@
+"""The figures of an evaluation, kept up to date event by event in constant memory."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from rollmesh import v1 as pb
+from rollmesh.core.settings import short_name
+
+KINDS = ("group_submitted", "attempt_abandoned", "episode_ended", "group_ended", "notice")
+PHASES = tuple(field.name for field in pb.Timing.DESCRIPTOR.fields)
+
+
+@dataclass
+class Mean:
+    total: float = 0
+    count: int = 0
+
+    def add(self, value: float) -> None:
+        self.total += value
+        self.count += 1
+
+    @property
+    def value(self) -> float | None:
+        return self.total / self.count if self.count else None
+
+
+@dataclass
+class GroupSums:
+    """Episodes of one task are alike, so the error comes from how whole groups differ."""
+
+    groups: int = 0
+    episodes: int = 0
+    reward: float = 0
+    reward_squared: float = 0
+    reward_by_episodes: float = 0
+    episodes_squared: int = 0
+
+    def add(self, reward: float, episodes: int) -> None:
+        self.groups += 1
+        self.episodes += episodes
+        self.reward += reward
+        self.reward_squared += reward * reward
+        self.reward_by_episodes += reward * episodes
+        self.episodes_squared += episodes * episodes
+
+    @property
+    def standard_error(self) -> float | None:
+        if self.groups < 2:
+            return None
+        mean = self.reward / self.episodes
+        spread = self.reward_squared - 2 * mean * self.reward_by_episodes
+        spread += mean * mean * self.episodes_squared
+        return math.sqrt(max(spread, 0) * self.groups / (self.groups - 1)) / self.episodes
+
+
+class Summary:
+    def __init__(self, pass_reward: float) -> None:
+        self.seq = 0
+        self.submitted = 0
+        self.statuses: Counter[str] = Counter()
+        self.reward = Mean()
+        self._pass_reward = pass_reward
+        self._groups = GroupSums()
+        self._passes: defaultdict[int, Mean] = defaultdict(Mean)
+        self._scores: dict[str, defaultdict[str, Mean]] = {
+            "rewards": defaultdict(Mean),
+            "metrics": defaultdict(Mean),
+        }
+        self._phases = {phase: Mean() for phase in PHASES}
+        self._stop_reasons: Counter[str] = Counter()
+        self._usage: Counter[str] = Counter(prompt=0, completion=0, calls=0)
+        self._failures: dict[tuple[int, int], dict[str, Any]] = {}
+        self._abandoned = 0
+
+    def add(self, event: pb.Event) -> None:
+        self.seq = event.seq
+        match event.WhichOneof("kind"):
+            case "group_submitted":
+                self.submitted += event.group_submitted.size
+            case "attempt_abandoned":
+                self._abandoned += 1
+            case "episode_ended":
+                self._add_episode(event.episode_id, event.episode_ended)
+            case "group_ended":
+                self._add_group(event.group_ended)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "episodes": self.statuses.total(),
+            **{status: self.statuses[status] for status in ("scored", "failed", "cancelled")},
+            "unfinished": self.submitted - self.statuses.total(),
+            "abandoned_attempts": self._abandoned,
+            "reward_mean": self.reward.value,
+            "reward_stderr": self._groups.standard_error,
+            "pass_at": {str(k): mean.value for k, mean in sorted(self._passes.items())},
+            **{kind: _values(means) for kind, means in self._scores.items()},
+            "stop_reasons": dict(self._stop_reasons.most_common()),
+            "failures": sorted(self._failures.values(), key=lambda failure: -failure["count"]),
+            "tokens": {"prompt": self._usage["prompt"], "completion": self._usage["completion"]},
+            "model_calls": self._usage["calls"],
+            "mean_seconds": _values(self._phases),
+        }
+
+    def _add_episode(self, episode_id: str, ended: pb.EpisodeEnded) -> None:
+        self.statuses[short_name(pb.Status, ended.status)] += 1
+        for trace in ended.traces:
+            usage = trace.usage
+            self._usage.update(
+                prompt=usage.prompt_tokens, completion=usage.completion_tokens, calls=usage.calls
+            )
+        if ended.status != pb.STATUS_CANCELLED:
+            for phase, mean in self._phases.items():
+                mean.add(getattr(ended.timing, phase))
+        if ended.status == pb.STATUS_FAILED:
+            self._add_failure(episode_id, ended.failure)
+        if ended.status != pb.STATUS_SCORED:
+            return
+        self.reward.add(ended.reward)
+        for trace in ended.traces:
+            self._stop_reasons[trace.stop_reason] += 1
+            for score in trace.scores:
+                if score.HasField("value"):
+                    kind = "rewards" if score.HasField("weight") else "metrics"
+                    self._scores[kind][score.name].add(score.value)
+
+    def _add_failure(self, episode_id: str, failure: pb.Failure) -> None:
+        first = {
+            "kind": short_name(pb.FailureKind, failure.kind),
+            "phase": short_name(pb.Phase, failure.phase),
+            "count": 0,
+            "episode": episode_id,
+            "message": failure.message,
+        }
+        self._failures.setdefault((failure.kind, failure.phase), first)["count"] += 1
+
+    def _add_group(self, group: pb.GroupEnded) -> None:
+        rewards = [episode.reward for episode in group.episodes if episode.HasField("reward")]
+        if not rewards:
+            return
+        self._groups.add(sum(rewards), len(rewards))
+        # Weights such as 0.7 + 0.2 + 0.1 fall just short of their sum.
+        misses = sum(reward < self._pass_reward - 1e-9 for reward in rewards)
+        for k in {len(group.episodes), *(2**power for power in range(11))}:
+            if k <= len(rewards):
+                self._passes[k].add(1 - math.comb(misses, k) / math.comb(len(rewards), k))
+
+
+def _values(means: dict[str, Mean]) -> dict[str, float | None]:
+    return {name: mean.value for name, mean in means.items()}

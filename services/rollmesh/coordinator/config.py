@@ -1,0 +1,164 @@
+"""Checking a run's configuration, and loading what it names, before any model call."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from rollmesh import v1 as pb
+from rollmesh.coordinator.engines.base import Engine, EngineError
+from rollmesh.coordinator.rendering.base import Renderer
+from rollmesh.coordinator.services import Services
+from rollmesh.coordinator.tasks import PATIENCE_SECONDS, ask, refusing_on_failure
+from rollmesh.core import plugins, settings
+from rollmesh.core.errors import InputError, NotReady
+
+LOCAL = "local:"
+NO_RUNTIME = (
+    "needs a sandbox, and the run names no runtime. `--runtime subprocess` runs the model's "
+    "commands on the runtime's machine, as its user, with no isolation."
+)
+MAX_CONFIG_BYTES = 256 << 10
+_DEFAULTS = pb.RunConfig(
+    harness=pb.Plugin(id="chat"), concurrency=64, retries=pb.Retries(call=4, episode=2)
+)
+_CHANGEABLE = ("concurrency", "model.endpoints", "model.skip_check")
+_TOKEN_SETTINGS = ("tokenizer", "chat_template", "template_args_json", "keep_reasoning")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    config: pb.RunConfig
+    """With defaults and source hashes filled in."""
+    engine: Engine
+    renderer: Renderer | None
+    harness_needs_sandbox: bool
+
+
+async def prepare(given: pb.RunConfig, services: Services, *, check_model: bool) -> Prepared:
+    config = _with_defaults(given)
+    engine = load_engine(config.model, services.policy)
+    try:
+        steps = (
+            _describe_taskset(config, services),
+            _describe_harness(config, services),
+            _load_model(config.model, engine, services.policy, check_model),
+        )
+        # All at once for speed, but with errors reported in a fixed order.
+        taskset, harness, renderer = await asyncio.gather(*steps, return_exceptions=True)
+        for outcome in (taskset, harness, renderer):
+            if isinstance(outcome, BaseException):
+                raise outcome
+        assert isinstance(harness, pb.HarnessDescription)
+        assert not isinstance(renderer, BaseException)
+        if renderer and harness.uses_tools:
+            renderer.check_tools()
+    except BaseException:
+        await engine.close()
+        raise
+    return Prepared(config, engine, renderer, harness.needs_sandbox)
+
+
+def differences(stored: pb.RunConfig, given: pb.RunConfig) -> list[str]:
+    old, new = settings.flatten(stored), settings.flatten(given)
+    return [
+        f"the source of the {name.partition('.')[0]} has changed"
+        if name.endswith(".source_hash")
+        else f"{name} was {old.get(name, 'unset')!r:.80}, and is now {new.get(name, 'unset')!r:.80}"
+        for name in sorted(old.keys() | new.keys())
+        if old.get(name) != new.get(name) and name not in _CHANGEABLE
+    ]
+
+
+def _with_defaults(given: pb.RunConfig) -> pb.RunConfig:
+    if given.ByteSize() > MAX_CONFIG_BYTES:
+        raise InputError(f"A run's configuration may take {MAX_CONFIG_BYTES >> 10} KiB.")
+    if not given.taskset.id:
+        raise InputError("The run names no taskset. `rollmesh list` shows the installed ones.")
+    settings.check_ranges(given)
+    config = pb.RunConfig()
+    config.MergeFrom(_DEFAULTS)
+    config.MergeFrom(given)
+    if not config.retries.kinds:
+        config.retries.kinds.append(pb.FAILURE_KIND_MODEL)
+    if config.HasField("feed"):
+        config.feed.group_size = config.feed.group_size or 1
+        config.feed.split = config.feed.split or pb.SPLIT_TRAIN
+    model = config.model
+    if model.name.startswith(LOCAL):
+        if model.endpoints or model.engine not in ("", "grpc"):
+            raise InputError(f"{model.name} is served by rollmesh: name no engine or base URL.")
+        model.engine, model.tokenizer = "grpc", model.tokenizer or model.name.removeprefix(LOCAL)
+    model.engine = model.engine or "chat"
+    return config
+
+
+def load_engine(model: pb.Model, own_policy: str | None) -> Engine:
+    engine: Engine = plugins.load_installed("engine", model.engine)(model)
+    for endpoint in model.endpoints:
+        engine.check_endpoint(endpoint)
+    if not model.endpoints and not (model.engine == "grpc" and own_policy):
+        raise InputError(
+            f"This coordinator serves no local model. Start it with `--model {model.name}`."
+            if model.name.startswith(LOCAL)
+            else "The run names no model server. Give --base-url (model.endpoints), "
+            "or -m local:NAME to run a Hugging Face model here."
+        )
+    unused = [] if engine.has_tokens else [n for n in _TOKEN_SETTINGS if getattr(model, n)]
+    if model.extra_body_json and engine.has_tokens:
+        unused.append("extra_body")
+    if unused:
+        name = unused[0].removesuffix("_json")
+        raise InputError(f"model.{name} has no effect on the {model.engine!r} engine. Unset one.")
+    return engine
+
+
+def load_renderer(model: pb.Model) -> Renderer:
+    renderer: Renderer = plugins.load_installed("renderer", model.renderer)(model)
+    return renderer
+
+
+async def _describe_taskset(config: pb.RunConfig, services: Services) -> None:
+    answer = await ask(services.taskset, pb.TasksetInput(describe=config.taskset), "description")
+    config.taskset.CopyFrom(answer.description)
+
+
+async def _describe_harness(config: pb.RunConfig, services: Services) -> pb.HarnessDescription:
+    answer = await ask(services.harness, pb.HarnessInput(describe=config.harness), "description")
+    config.harness.CopyFrom(answer.description.harness)
+    if config.runtime.id:
+        with refusing_on_failure():
+            config.runtime.CopyFrom(
+                await services.sandboxes.describe(config.runtime, PATIENCE_SECONDS)
+            )
+    elif answer.description.needs_sandbox:
+        raise InputError(f"The harness {config.harness.id!r} {NO_RUNTIME}")
+    return answer.description
+
+
+async def _load_model(
+    model: pb.Model, engine: Engine, own_policy: str | None, check: bool
+) -> Renderer | None:
+    if check and not model.skip_check:
+        served = await _served_models(engine, list(model.endpoints) or [own_policy or ""])
+        if model.name.startswith(LOCAL) and model.name.removeprefix(LOCAL) not in served:
+            raise InputError(f"This coordinator's local model is {', '.join(served)}.")
+        if not model.name and len(served) != 1:
+            listed = f" The server has: {', '.join(list(served)[:20])}." if served else ""
+            raise InputError(f"Name the model with -m (model.name).{listed}")
+        model.name = model.name or next(iter(served))
+    if not model.name:
+        raise InputError("Name the model with -m (model.name).")
+    if not engine.has_tokens:
+        return None
+    model.renderer = model.renderer or "template"
+    return await asyncio.to_thread(load_renderer, model)
+
+
+async def _served_models(engine: Engine, endpoints: list[str]) -> Mapping[str, int]:
+    """One endpoint that answers is enough to start."""
+    for endpoint in endpoints:
+        try:
+            return await asyncio.wait_for(engine.models(endpoint), PATIENCE_SECONDS)
+        except (EngineError, TimeoutError) as error:
+            problem = f"The model server at {endpoint} is not usable: {str(error) or 'no answer'}"
+    raise NotReady(f"{problem} (With model.skip_check, the run waits for it instead.)")

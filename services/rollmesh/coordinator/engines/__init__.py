@@ -1,0 +1,1 @@
+"""Our clients for model servers."""

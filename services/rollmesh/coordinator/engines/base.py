@@ -1,0 +1,86 @@
+"""What the coordinator needs from a client for one kind of model server."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Protocol
+
+from rollmesh import v1 as pb
+from rollmesh.coordinator.graph import Prompt
+
+
+class EngineError(Exception):
+    pass
+
+
+class Unreachable(EngineError):
+    """Nothing answers at the endpoint."""
+
+
+class Transient(EngineError):
+    """Worth another try."""
+
+    def __init__(self, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Refused(EngineError):
+    """The same request would be refused again."""
+
+
+class BadReply(EngineError):
+    """The reply arrived whole, but training on it would be wrong."""
+
+
+class ContextOverflow(EngineError):
+    pass
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: Prompt
+    sampling: pb.Sampling
+    seed: int
+    session: str
+    """The same for a whole attempt, so that a router can keep it on one prefix cache."""
+    cache_salt: str
+    """Keeps a server from reusing a prefix that older weights computed."""
+    stop_ids: Sequence[int] = ()
+    sampled: Sequence[int] = ()
+    """What an aborted request had sampled so far. It follows the prompt."""
+
+    @property
+    def tail_ids(self) -> list[int]:
+        """The ids after those of the prompt's nodes."""
+        return [*self.prompt.rendering.generation_prompt.ids, *self.sampled]
+
+
+@dataclass
+class Reply:
+    finish_reason: pb.FinishReason
+    usage: pb.Usage = field(default_factory=pb.Usage)
+    message: pb.Message | None = None
+    """From a message engine, in place of all that follows."""
+    ids: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    logprob_kind: pb.LogprobKind = pb.LOGPROB_KIND_UNSPECIFIED
+    kept: pb.KeptSets | None = None
+    versions: list[pb.VersionSpan] = field(default_factory=list)
+    """The server's own labels, if it gives any."""
+
+
+class Engine(Protocol):
+    """An entry point in `rollmesh.engines` is called with the run's Model, and gives one."""
+
+    has_tokens: ClassVar[bool]
+
+    def check_endpoint(self, endpoint: str) -> None:
+        """Raise InputError if it is not the right kind of address."""
+
+    async def models(self, endpoint: str) -> Mapping[str, int]:
+        """What the server says that it serves, with each context length (0 if unknown)."""
+
+    async def generate(self, endpoint: str, request: Request) -> Reply:
+        """One try. Raises an EngineError."""
+
+    async def close(self) -> None: ...

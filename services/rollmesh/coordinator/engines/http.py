@@ -1,0 +1,138 @@
+"""What the engines for OpenAI-style HTTP servers share."""
+
+import email.utils
+import os
+import re
+import time
+import urllib.parse
+import urllib.request
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import aiohttp
+import orjson
+
+from rollmesh import v1 as pb
+from rollmesh.coordinator.engines.base import ContextOverflow, Refused, Transient, Unreachable
+from rollmesh.core.errors import InputError
+from rollmesh.core.keys import DEFAULT_KEY_VARIABLE
+
+MAX_REPLY_BYTES = 512 << 20
+_OVERFLOW = re.compile(
+    r"maximum (context|model) length|context[_ ]length[_ ]exceeded|exceed_context_size"
+    r"|prompt is too long|exceeds? the (\w+ )?context (window|size|length)",
+    re.IGNORECASE,
+)
+
+
+class HttpEngine:
+    def __init__(self, model: pb.Model) -> None:
+        self._model = model
+        self._key = os.environ.get(model.api_key_env or DEFAULT_KEY_VARIABLE, "").strip()
+        if model.api_key_env and not self._key:
+            raise InputError(
+                "model.api_key_env must name a variable that is set in the coordinator's "
+                "environment, and not be the key itself."
+            )
+        self._session: aiohttp.ClientSession | None = None
+
+    def check_endpoint(self, endpoint: str) -> None:
+        try:
+            url = urllib.parse.urlsplit(endpoint)
+            usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        except ValueError:
+            usable = False
+        if not usable or url.query:
+            raise InputError(f"{endpoint!r} is not a base URL like http://127.0.0.1:8000/v1.")
+        if url.username:
+            raise InputError("A base URL is stored, so keep secrets out of it: use api_key_env.")
+
+    async def models(self, endpoint: str) -> Mapping[str, int]:
+        try:
+            listing = await self._request("GET", f"{endpoint.rstrip('/')}/models")
+            return {card["id"]: int(card.get("max_model_len") or 0) for card in listing["data"]}
+        except Refused as refusal:
+            if str(refusal).startswith("HTTP 401"):
+                raise
+        except (Transient, LookupError, TypeError, ValueError):
+            pass  # many servers have no such list
+        return {}
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def _request(
+        self, method: str, url: str, body: bytes | None = None, session: str | None = None
+    ) -> Any:
+        headers = {"X-Session-ID": session} if session else None
+        try:
+            async with self._open().request(
+                method, url, data=body, headers=headers, allow_redirects=False
+            ) as response:
+                data = bytearray()
+                while chunk := await response.content.readany():
+                    data += chunk
+                    if len(data) > MAX_REPLY_BYTES:
+                        raise Transient(f"The reply passed {MAX_REPLY_BYTES >> 20} MiB.")
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise Unreachable(str(error)) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise Transient(f"The connection broke: {type(error).__name__}") from None
+        if response.status != 200:
+            raise self._error(response, data)
+        try:
+            return orjson.loads(data)
+        except orjson.JSONDecodeError:
+            raise Transient(f"The reply is not whole JSON: {self._excerpt(data)}") from None
+
+    def _open(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            authorization = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+            self._session = aiohttp.ClientSession(
+                # Shorter than uvicorn's five seconds, so that we close idle connections first.
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+                headers={"Content-Type": "application/json", **authorization},
+                timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                trust_env=bool(urllib.request.getproxies()),  # it costs a thread hop per request
+            )
+        return self._session
+
+    def _error(self, response: aiohttp.ClientResponse, data: bytearray) -> Exception:
+        status, text = response.status, self._excerpt(data)
+        message = f"HTTP {status} from {response.url}: {text}"
+        if status in (400, 413, 422) and _OVERFLOW.search(text):
+            return ContextOverflow(message)
+        if status in (408, 409, 425, 429) or status >= 500:
+            return Transient(message, _retry_after(response.headers.get("Retry-After", "")))
+        if status == 401:
+            variable = self._model.api_key_env or DEFAULT_KEY_VARIABLE
+            return Refused(f"{message} Put the key in {variable}, or set model.api_key_env.")
+        if status == 404:
+            return Refused(f"{message} Check the model's name, and that the base URL ends in /v1.")
+        return Refused(message)
+
+    def _excerpt(self, data: bytearray) -> str:
+        text = data[:4000].decode(errors="replace")
+        return (text.replace(self._key, "[key]") if self._key else text)[:600].strip()
+
+
+@contextmanager
+def reading(body: Any) -> Iterator[None]:
+    """Some proxies answer 200 with an error, or with another shape."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        said = body.get("error") if isinstance(body, dict) else None
+        raise Transient(f"The reply has an unexpected shape: {said or error!r:.300}") from None
+
+
+def _retry_after(header: str) -> float:
+    try:
+        if header.replace(".", "", 1).isdecimal():
+            return float(header)
+        return email.utils.parsedate_to_datetime(header).timestamp() - time.time()
+    except ValueError:
+        return 0

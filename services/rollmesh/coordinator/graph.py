@@ -1,0 +1,222 @@
+"""The graph of one trace: recognising history, and adding nodes that never change."""
+
+import json
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+from rollmesh import v1 as pb
+from rollmesh.coordinator.rendering.base import Rendering, StoredReply, Tokens
+from rollmesh.core.errors import InputError, unknown
+from rollmesh.core.messages import ROLES, parse_arguments
+from rollmesh.core.settings import json_object
+
+
+@dataclass(eq=False, slots=True)
+class Vertex:
+    """A node with its links. One that is only planned has no id yet, and is nobody's child."""
+
+    node: pb.Node
+    parent: "Vertex | None"
+    length: int
+    """Tokens from the root through this node."""
+    reply: StoredReply | None = None
+    children: dict[Hashable, list["Vertex"]] = field(default_factory=dict)
+    wire: bytes | None = None
+    """The node as the run's engine sends it, so that a turn serializes only what is new."""
+
+
+@dataclass(frozen=True)
+class History:
+    """A request's whole conversation."""
+
+    tools: Sequence[pb.Tool]
+    known: list[Vertex]
+    """The leading messages, as far as the graph already has them."""
+    messages: list[pb.Message]
+
+    @property
+    def new(self) -> list[pb.Message]:
+        return self.messages[len(self.known) :]
+
+    @property
+    def replies(self) -> list[StoredReply]:
+        return [vertex.reply for vertex in self.known if vertex.reply]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What the model is about to be given. Nothing is added to the graph until it answers."""
+
+    tools: Sequence[pb.Tool]
+    path: list[Vertex]
+    rendering: Rendering
+
+    @property
+    def length(self) -> int:
+        return self.path[-1].length + len(self.rendering.generation_prompt.ids)
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.vertices: list[Vertex] = []
+        self._roots: dict[Hashable, dict[Hashable, list[Vertex]]] = {}  # by tools, then message
+
+    def resolve(
+        self, after: int, messages: Sequence[pb.Message], tools: Sequence[pb.Tool] | None
+    ) -> History:
+        """`tools` is None for those of the reply `after`."""
+        if after > len(self.vertices) or (after and not self.vertices[after - 1].node.sampled):
+            raise InputError(f"`after` must be the node of an earlier reply, which {after} is not.")
+        if not after and not messages:
+            raise InputError("A request needs at least one message.")
+        for message in messages:
+            if message.role not in ROLES:
+                raise unknown("role", message.role, ROLES)
+        known = _path(self.vertices[after - 1]) if after else []
+        inherited = known[0].node.tools if known else ()
+        if known and tools is not None and _tools_key(tools) != _tools_key(inherited):
+            known, messages = [], [*(vertex.node.message for vertex in known), *messages]
+        roots = {} if known else self._roots.get(_tools_key(tools or ()), {})
+        last = _follow(known[-1].children if known else roots, messages)
+        unmatched = len(known) + len(messages)
+        known = _path(last) if last else known
+        new = messages[len(messages) - (unmatched - len(known)) :]
+        return History(
+            known[0].node.tools if known else tools or (),
+            known,
+            [*(vertex.node.message for vertex in known), *new],
+        )
+
+    def plan(self, history: History, rendering: Rendering) -> Prompt:
+        path = history.known[: rendering.kept]
+        for message, tokens in zip(history.messages[len(path) :], rendering.pieces, strict=True):
+            node = pb.Node(
+                message=message,
+                tools=() if path else history.tools,
+                token_ids=tokens.ids,
+                mask=[False] * len(tokens.ids),
+                is_content=tokens.is_content,
+            )
+            parent = path[-1] if path else None
+            path.append(Vertex(node, parent, len(tokens.ids) + (parent.length if parent else 0)))
+        return Prompt(history.tools, path, rendering)
+
+    def commit(self, prompt: Prompt, reply: pb.Node) -> list[pb.Node]:
+        """Adds what is new of the prompt, and then the reply. Returns the added nodes."""
+        count = len(self.vertices)
+        kept = prompt.rendering.kept
+        parent = prompt.path[kept - 1] if kept else None
+        for planned in prompt.path[kept:]:
+            planned.parent = parent
+            parent = self._twin(planned) or self._add(planned)
+        ids = reply.token_ids[len(prompt.rendering.generation_prompt.ids) :]
+        stored = StoredReply(len(prompt.path), ids, prompt.rendering.note)
+        self._add(Vertex(reply, parent, prompt.path[-1].length + len(reply.token_ids), stored))
+        return [vertex.node for vertex in self.vertices[count:]]
+
+    def _siblings(self, vertex: Vertex) -> dict[Hashable, list[Vertex]]:
+        if vertex.parent:
+            return vertex.parent.children
+        return self._roots.setdefault(_tools_key(vertex.node.tools), {})
+
+    def _twin(self, planned: Vertex) -> Vertex | None:
+        node = planned.node
+        for other in self._siblings(planned).get(_key(node.message), ()):
+            same = other.node.message == node.message and other.node.token_ids == node.token_ids
+            if same and not other.node.sampled:
+                return other
+        return None
+
+    def _add(self, vertex: Vertex) -> Vertex:
+        node, siblings = vertex.node, self._siblings(vertex)
+        key = _key(node.message)
+        if siblings and node.sampled:
+            again = any(other.node.sampled for group in siblings.values() for other in group)
+            node.fork = pb.FORK_RESAMPLED if again else pb.FORK_HISTORY
+        elif siblings:
+            rewritten = any(other.node.message == node.message for other in siblings.get(key, ()))
+            node.fork = pb.FORK_TEMPLATE if rewritten else pb.FORK_HISTORY
+        elif self.vertices and not vertex.parent:
+            node.fork = pb.FORK_TOOLS
+        self.vertices.append(vertex)
+        siblings.setdefault(key, []).append(vertex)
+        node.id, node.parent = len(self.vertices), vertex.parent.node.id if vertex.parent else 0
+        return vertex
+
+
+def without_tokens(history: History) -> Rendering:
+    """For a message engine, which renders for itself: all that is known is kept."""
+    return Rendering(len(history.known), [Tokens()] * len(history.new), Tokens())
+
+
+def sampled_node(
+    prompt: Prompt,
+    message: pb.Message,
+    ids: Sequence[int],
+    logprobs: Sequence[float],
+    kept: pb.KeptSets | None,
+    *,
+    closed: bool,
+) -> pb.Node:
+    """`closed` says that the last id ends the turn, which makes it scaffold."""
+    opening = prompt.rendering.generation_prompt.ids
+    return pb.Node(
+        message=message,
+        sampled=True,
+        token_ids=[*opening, *ids],
+        mask=[False] * len(opening) + [True] * len(ids),
+        is_content=[False] * len(opening) + [True] * (len(ids) - closed) + [False] * closed,
+        logprobs=logprobs,
+        kept=kept,
+    )
+
+
+def _path(vertex: Vertex | None) -> list[Vertex]:
+    path = []
+    while vertex:
+        path.append(vertex)
+        vertex = vertex.parent
+    return path[::-1]
+
+
+def _follow(
+    children: dict[Hashable, list[Vertex]], messages: Sequence[pb.Message]
+) -> Vertex | None:
+    """The end of the longest path that says the same: a sampled one if possible, and the newest."""
+    best, candidates = None, [children]
+    for message in messages:
+        if not any(candidates):
+            break
+        key = _key(message)
+        matches = [
+            vertex
+            for children in candidates
+            for vertex in children.get(key, ())
+            # Agents often leave reasoning out when they send a reply back.
+            if message.reasoning.strip() in ("", vertex.node.message.reasoning.strip())
+        ]
+        best = max(matches, key=lambda vertex: (vertex.node.sampled, vertex.node.id), default=best)
+        candidates = [vertex.children for vertex in matches]
+    return best
+
+
+def _key(message: pb.Message) -> Hashable:
+    """Equal for messages that differ only in ways that agents change when they echo a reply."""
+    content = message.content.strip() if message.role == "assistant" else message.content
+    calls = tuple((call.id, call.name, _canonical(call.arguments)) for call in message.tool_calls)
+    return message.role, content, calls, message.tool_call_id
+
+
+def _canonical(arguments: str) -> str:
+    try:
+        return json.dumps(parse_arguments(arguments), sort_keys=True)
+    except ValueError:
+        return arguments
+
+
+def _tools_key(tools: Sequence[pb.Tool]) -> Hashable:
+    schemas = (json_object(tool.parameters_json, f"The schema of {tool.name}") for tool in tools)
+    return tuple(
+        (tool.name, tool.description, json.dumps(schema, sort_keys=True))
+        for tool, schema in zip(tools, schemas, strict=True)
+    )

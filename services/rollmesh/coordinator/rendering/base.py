@@ -1,0 +1,61 @@
+"""What the graph needs from a renderer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from rollmesh import v1 as pb
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: Sequence[int] = ()
+    is_content: Sequence[bool] | None = ()
+    """None when the renderer cannot tell."""
+
+
+@dataclass(frozen=True)
+class StoredReply:
+    """A sampled message in the history, whose tokens the next prompt should extend."""
+
+    index: int
+    ids: Sequence[int]
+    """Only those that were sampled."""
+    note: Any
+    """From the Rendering of the prompt that it answered."""
+
+
+@dataclass(frozen=True)
+class Rendering:
+    kept: int
+    """How many leading messages keep their stored tokens. The last of them is a reply."""
+    pieces: Sequence[Tokens]
+    """One for each message after those."""
+    generation_prompt: Tokens
+    note: Any = None
+
+
+class Renderer(Protocol):
+    """An entry point in `rollmesh.renderers` is called with the run's Model, and gives one."""
+
+    @property
+    def stop_ids(self) -> Sequence[int]: ...
+
+    def check_tools(self) -> None:
+        """Raise InputError if a run with tools cannot work."""
+
+    def is_quick(self, messages: Sequence[pb.Message], replies: Sequence[StoredReply]) -> bool:
+        """Whether `render` is too short to be worth a thread."""
+
+    def render(
+        self,
+        messages: Sequence[pb.Message],
+        tools: Sequence[pb.Tool],
+        replies: Sequence[StoredReply],
+    ) -> Rendering:
+        """Raise InputError for a conversation that the model cannot be given."""
+
+    def parse(self, ids: Sequence[int], tools: Sequence[pb.Tool], note: Any) -> pb.Message:
+        """Never raises: whatever the policy samples is a message. Calls get their ids later."""
+
+    def decode(self, ids: Sequence[int]) -> str: ...

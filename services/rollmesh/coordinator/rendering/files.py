@@ -1,0 +1,83 @@
+"""Reading a Hugging Face tokenizer's files, without transformers."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rollmesh.core.errors import InputError
+
+_NAMES = [
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "generation_config.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/tool_use.jinja",
+]
+
+
+@dataclass(frozen=True)
+class TokenizerFiles:
+    tokenizer: dict[str, Any]
+    templates: dict[str, str]
+    """By name: "default", and sometimes "tool_use"."""
+    special_tokens: dict[str, str]
+    """Such as `bos_token`, which templates may use."""
+    eos_ids: list[int]
+
+
+def read_tokenizer_files(name_or_folder: str) -> TokenizerFiles:
+    folder = Path(name_or_folder)
+    if not folder.is_dir():
+        folder = _download(name_or_folder)
+    if not (folder / "tokenizer.json").is_file():
+        raise InputError(
+            f"{name_or_folder} has no tokenizer.json. Write one with transformers: "
+            "AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)"
+        )
+    config = _json(folder / "special_tokens_map.json") | _json(folder / "tokenizer_config.json")
+    special = {
+        key: value["content"] if isinstance(value, dict) else value
+        for key, value in config.items()
+        if key.endswith("_token") and isinstance(value, str | dict)
+    }
+    eos = _json(folder / "generation_config.json").get("eos_token_id", [])
+    eos_ids = [eos] if isinstance(eos, int) else eos or []
+    return TokenizerFiles(
+        _json(folder / "tokenizer.json"), _templates(folder, config), special, eos_ids
+    )
+
+
+def _templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
+    inline = (_json(folder / "chat_template.json") | config).get("chat_template") or []
+    if isinstance(inline, str):
+        inline = [{"name": "default", "template": inline}]
+    templates = {entry["name"]: entry["template"] for entry in inline}
+    for name, file in (("default", "chat_template.jinja"), ("tool_use", _NAMES[-1])):
+        if (folder / file).is_file():
+            templates[name] = (folder / file).read_text(encoding="utf-8")
+    return templates
+
+
+def _json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is not a JSON object: {error}") from None
+
+
+def _download(name: str) -> Path:
+    import huggingface_hub  # slow to import, and a folder does not need it
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    disable_progress_bars()
+    try:
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=_NAMES))
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"Cannot get the tokenizer {name!r}: it is not a folder, and Hugging Face says: "
+            f"{cause} Name it with --tokenizer (model.tokenizer)."
+        ) from None

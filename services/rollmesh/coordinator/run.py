@@ -1,0 +1,78 @@
+"""One run in motion: which of its episodes are running, and which come next."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterable
+
+from rollmesh import v1 as pb
+from rollmesh.coordinator.config import NO_RUNTIME, Prepared
+from rollmesh.coordinator.episode import Stage, needs_sandbox, play
+from rollmesh.coordinator.ledger import Episode, Ledger
+from rollmesh.coordinator.model import Model
+from rollmesh.coordinator.services import Services
+from rollmesh.core.background import Background
+from rollmesh.core.errors import InputError
+
+
+class Run:
+    """Keeps the books from the moment that it is made. No episode runs before `start`."""
+
+    def __init__(self, ledger: Ledger, services: Services) -> None:
+        self.ledger = ledger
+        self.state = ledger.run
+        self.services = services
+        self.stage: Stage | None = None
+        self.background = Background()
+        self.moved = asyncio.Event()
+        """Set whenever there may be room for another group."""
+        self.queue = deque(
+            episode
+            for group in ledger.groups.values()
+            for episode in group.episodes
+            if episode.result is None
+        )
+        self._running: dict[Episode, asyncio.Task[None]] = {}
+
+    def start(self, prepared: Prepared) -> None:
+        model = Model(self.ledger, prepared.engine, prepared.renderer, self.services.policy)
+        self.stage = Stage(self.ledger, self.services, model, prepared.harness_needs_sandbox)
+        self.advance()
+
+    async def close(self) -> None:
+        """Unfinished episodes get no ending here: they run again when the run next starts."""
+        stage, self.stage = self.stage, None
+        await self.background.close()
+        if stage:
+            await stage.model.engine.close()
+
+    def check_task(self, task: pb.Task) -> None:
+        if needs_sandbox(task) and not self.state.config.runtime.id:
+            raise InputError(f"The task class {task.class_name} {NO_RUNTIME}")
+
+    def admit(self, group_id: str, submission: pb.GroupSubmitted) -> None:
+        self.queue.extend(self.ledger.submit(group_id, submission).episodes)
+        self.advance()
+
+    def cancel(self, group_ids: Iterable[str]) -> int:
+        groups = [self.ledger.groups[id] for id in set(group_ids) if id in self.ledger.groups]
+        episodes = [e for group in groups for e in group.episodes if e.result is None]
+        for episode in episodes:
+            self.ledger.end(episode, pb.EpisodeEnded(status=pb.STATUS_CANCELLED))
+            if task := self._running.pop(episode, None):
+                task.cancel()
+        self.queue = deque(episode for episode in self.queue if episode.result is None)
+        self.advance()
+        return len(episodes)
+
+    def advance(self) -> None:
+        """Call after anything that may let another episode start."""
+        concurrency = 0 if self.state.paused else self.state.config.concurrency
+        while self.stage and self.queue and len(self._running) < concurrency:
+            episode = self.queue.popleft()
+            self._running[episode] = self.background.spawn(self._play(self.stage, episode))
+        self.moved.set()
+
+    async def _play(self, stage: Stage, episode: Episode) -> None:
+        self.ledger.end(episode, await play(stage, episode))
+        self._running.pop(episode, None)
+        self.advance()

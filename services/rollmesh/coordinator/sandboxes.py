@@ -1,0 +1,119 @@
+"""Getting sandboxes from the runtime service, and keeping their leases alive."""
+
+import asyncio
+import functools
+import math
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+import grpc
+
+from rollmesh import v1 as pb
+from rollmesh.coordinator.clock import Pulse
+from rollmesh.coordinator.replicas import Replica, Replicas
+from rollmesh.core.background import Background
+from rollmesh.core.errors import Failed
+from rollmesh.rpc.connect import Address, make_stub, open_channel
+from rollmesh.rpc.jobs import HEARTBEAT_SECONDS
+from rollmesh.rpc.sizes import chunks
+from rollmesh.rpc.status import from_status
+from rollmesh.v1.runtime_pb2_grpc import RuntimeServiceStub
+
+CREATE_SECONDS = 1800.0  # an image may have to be pulled or built
+_CALL_SECONDS = 30.0
+_IDS_PER_RENEWAL = 4096
+_REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.FAILED_PRECONDITION)
+
+
+@dataclass(frozen=True)
+class Lease:
+    handle: pb.Sandbox
+    pulse: Pulse
+
+
+class Runtime(Replica):
+    def __init__(self, lease_seconds: float, address: Address, on_room: Callable[[], None]) -> None:
+        super().__init__(address, on_room)
+        self.leased: set[str] = set()
+        self._lease_seconds = lease_seconds
+        self._channel = open_channel(address)
+        self.stub = make_stub(RuntimeServiceStub, self._channel, address)
+
+    async def run(self) -> None:
+        renewed = -math.inf
+        async with self._channel:
+            while True:
+                now = time.monotonic()
+                due = now - renewed > self._lease_seconds / 4
+                try:
+                    for ids in list(chunks(list(self.leased) if due else [], _IDS_PER_RENEWAL)) or [
+                        []
+                    ]:
+                        await self._renew(ids)
+                    renewed = now if due else renewed
+                except grpc.aio.AioRpcError as error:
+                    self.free, self.problem = 0, f"{error.code().name}: {error.details()}"
+                await asyncio.sleep(HEARTBEAT_SECONDS if self.free else HEARTBEAT_SECONDS / 5)
+
+    async def destroy(self, sandbox_id: str) -> None:
+        with suppress(grpc.aio.AioRpcError):  # its lease will run out
+            request = pb.DestroySandboxRequest(sandbox_id=sandbox_id)
+            await self.stub.DestroySandbox(request, timeout=_CALL_SECONDS)
+
+    async def _renew(self, ids: Sequence[str]) -> None:
+        request = pb.RenewLeasesRequest(sandbox_ids=ids, lease_seconds=self._lease_seconds)
+        response = await self.stub.RenewLeases(request, timeout=_CALL_SECONDS)
+        self.leased.difference_update(response.missing_ids)
+        self.heard(response.free_capacity)
+
+
+class Sandboxes:
+    def __init__(
+        self, addresses: Sequence[str], lease_seconds: float, background: Background
+    ) -> None:
+        self.replicas = Replicas("runtime", addresses, functools.partial(Runtime, lease_seconds))
+        self._lease_seconds = lease_seconds
+        self._background = background
+
+    async def describe(self, plugin: pb.Plugin, outage_seconds: float) -> pb.Plugin:
+        runtime = await self.replicas.choose(outage_seconds, needs_room=False)
+        request = pb.DescribeRuntimeRequest(runtime=plugin)
+        try:
+            response: pb.DescribeRuntimeResponse = await runtime.stub.DescribeRuntime(
+                request, timeout=_CALL_SECONDS
+            )
+        except grpc.aio.AioRpcError as error:
+            raise from_status(error) from None
+        return response.runtime
+
+    @asynccontextmanager
+    async def lease(
+        self, request: pb.CreateSandboxRequest, outage_seconds: float
+    ) -> AsyncIterator[Lease]:
+        request.lease_seconds = self._lease_seconds
+        runtime, handle = await self._create(request, outage_seconds)
+        handle.replica, handle.server_name = runtime.address.text, runtime.address.server_name
+        runtime.leased.add(handle.id)
+        try:
+            yield Lease(handle, runtime.pulse)
+        finally:
+            runtime.leased.discard(handle.id)
+            self._background.spawn(runtime.destroy(handle.id))  # a cancelled episode cannot wait
+
+    async def _create(
+        self, request: pb.CreateSandboxRequest, outage_seconds: float
+    ) -> tuple[Runtime, pb.Sandbox]:
+        while True:
+            runtime = await self.replicas.choose(outage_seconds)
+            try:
+                response = await runtime.stub.CreateSandbox(request, timeout=CREATE_SECONDS)
+                return runtime, response.sandbox
+            except grpc.aio.AioRpcError as error:
+                if error.code() in _REFUSALS:
+                    raise Failed(pb.FAILURE_KIND_SANDBOX, str(error.details())) from None
+                runtime.free = 0
+                if error.code() != grpc.StatusCode.RESOURCE_EXHAUSTED:
+                    lost = f"The runtime service went away. {error.details()}"
+                    raise Failed(pb.FAILURE_KIND_LOST, lost) from None

@@ -1,0 +1,210 @@
+"""The event log on disk: one SQLite file in a folder."""
+
+import fcntl
+import hashlib
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from rollmesh import v1 as pb
+from rollmesh.core.errors import InputError, NotFound
+from rollmesh.rpc.sizes import CHUNK_BYTES, MAX_PAYLOAD_BYTES, chunks
+
+FILE_NAME = "rollmesh.db"
+FORMAT_VERSION = 1
+KINDS = {field.name: field.number for field in pb.Event.DESCRIPTOR.oneofs_by_name["kind"].fields}
+
+_APPLICATION_ID = 0x524D5348  # "RMSH"
+_ROWS_PER_INSERT = 500
+_SCHEMA = f"""
+    BEGIN;
+    CREATE TABLE runs (id TEXT PRIMARY KEY, run BLOB NOT NULL);
+    CREATE TABLE events (
+        run TEXT NOT NULL, seq INTEGER NOT NULL, kind INTEGER NOT NULL,
+        group_id TEXT NOT NULL, episode_id TEXT NOT NULL, event BLOB NOT NULL
+    );
+    CREATE UNIQUE INDEX events_by_seq ON events (run, seq);
+    CREATE INDEX events_by_episode ON events (run, group_id, episode_id);
+    CREATE TABLE blobs (sha256 TEXT PRIMARY KEY, data BLOB NOT NULL);
+    PRAGMA application_id = {_APPLICATION_ID};
+    PRAGMA user_version = {FORMAT_VERSION};
+    COMMIT;
+"""
+
+
+class Row(NamedTuple):
+    """An event, serialized at the moment that it happened."""
+
+    run: str
+    seq: int
+    kind: int
+    group_id: str
+    episode_id: str
+    event: bytes
+
+    @classmethod
+    def of(cls, run_id: str, event: pb.Event) -> "Row":
+        kind, data = KINDS[str(event.WhichOneof("kind"))], event.SerializeToString()
+        return cls(run_id, event.seq, kind, event.group_id, event.episode_id, data)
+
+
+class Reader:
+    """Sees only what is committed, and may be open while a coordinator writes."""
+
+    def __init__(self, folder: Path) -> None:
+        if not (folder / FILE_NAME).is_file():
+            raise InputError(f"{folder} holds no stored run: it has no {FILE_NAME}.")
+        self._db = _connect(folder)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def runs(self) -> list[pb.Run]:
+        rows = self._db.execute("SELECT run FROM runs ORDER BY rowid")
+        return [pb.Run.FromString(data) for (data,) in rows]
+
+    def run(self, run_id: str) -> pb.Run:
+        if row := self._db.execute("SELECT run FROM runs WHERE id = ?", [run_id]).fetchone():
+            return pb.Run.FromString(row[0])
+        raise NotFound(f"There is no run {run_id!r:.140}.")
+
+    def page(self, run_id: str, after: int, until: int, kinds: Iterable[str]) -> list[pb.Event]:
+        """As many as fit in a message. Large ones are references; see `whole`."""
+        query = f"SELECT event FROM events WHERE run = ? AND seq > ? AND seq <= ? {_only(kinds)}"
+        events: list[pb.Event] = []
+        size = 0
+        with closing(self._db.execute(f"{query} ORDER BY seq", [run_id, after, until])) as rows:
+            for (data,) in rows:
+                size += len(data) + 4
+                if events and size > MAX_PAYLOAD_BYTES:
+                    break
+                events.append(pb.Event.FromString(data))
+        return events
+
+    def events(self, run_id: str, kinds: Iterable[str] = (), after: int = 0) -> Iterator[pb.Event]:
+        until = self.run(run_id).last_seq
+        while page := self.page(run_id, after, until, kinds):
+            yield from map(self.whole, page)
+            after = page[-1].seq
+
+    def events_of(
+        self, run_id: str, group_id: str, episode_id: str = "", kinds: Iterable[str] = ()
+    ) -> list[pb.Event]:
+        """Those of one episode or, without one, those about the group itself."""
+        rows = self._db.execute(
+            "SELECT event FROM events INDEXED BY events_by_episode "
+            f"WHERE run = ? AND group_id = ? AND episode_id = ? {_only(kinds)} ORDER BY rowid",
+            [run_id, group_id, episode_id],
+        )
+        return [self.whole(pb.Event.FromString(data)) for (data,) in rows.fetchall()]
+
+    def unfinished_groups(self, run_id: str) -> list[str]:
+        rows = self._db.execute(
+            "SELECT group_id FROM events INDEXED BY events_by_episode "
+            "WHERE run = ? AND group_id != '' AND episode_id = '' "
+            "GROUP BY group_id HAVING max(kind = ?) = 0 ORDER BY min(seq)",
+            [run_id, KINDS["group_ended"]],
+        )
+        return [group_id for (group_id,) in rows]
+
+    def count(self, run_id: str, after: int, until: int, kind: str) -> int:
+        query = (
+            f"SELECT count(*) FROM events WHERE run = ? AND seq > ? AND seq <= ? {_only([kind])}"
+        )
+        return int(self._db.execute(query, [run_id, after, until]).fetchone()[0])
+
+    def whole(self, event: pb.Event) -> pb.Event:
+        if not event.HasField("large"):
+            return event
+        return pb.Event.FromString(b"".join(self.blob(event.large.sha256)))
+
+    def blob(self, sha256: str) -> Iterator[bytes]:
+        query = "SELECT rowid, length(data) FROM blobs WHERE sha256 = ?"
+        if not (row := self._db.execute(query, [sha256]).fetchone()):
+            raise NotFound(f"There is no blob {sha256!r:.80}.")
+        for start in range(0, row[1], 16 * CHUNK_BYTES):
+            # Not held open between chunks, which would pin every other reader to this moment.
+            with self._db.blobopen("blobs", "data", row[0], readonly=True) as blob:
+                blob.seek(start)
+                data = blob.read(16 * CHUNK_BYTES)
+            yield from chunks(data)
+
+
+class Writer:
+    """There is only ever one for a folder. Use it from one thread at a time."""
+
+    def __init__(self, folder: Path) -> None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._lock = (folder / "lock").open("w")
+        except OSError as error:
+            raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise InputError(f"Another rollmesh process is writing to {folder}.") from None
+        self._db = _connect(folder, create=True)
+        self._db.execute("PRAGMA synchronous = FULL")  # an event that was sent outlives a power cut
+
+    def close(self) -> None:
+        self._db.close()
+        self._lock.close()
+
+    def commit(self, runs: Sequence[tuple[str, bytes]], rows: Sequence[Row]) -> None:
+        """The runs' states and their events change together or not at all."""
+        with self._db:
+            small = [
+                row if len(row.event) <= MAX_PAYLOAD_BYTES else self._stub(row) for row in rows
+            ]
+            # Many rows to a statement, since each statement has to win back the interpreter lock.
+            for start in range(0, len(small), _ROWS_PER_INSERT):
+                batch = small[start : start + _ROWS_PER_INSERT]
+                slots = ",".join(["(?,?,?,?,?,?)"] * len(batch))
+                values = [value for row in batch for value in row]
+                self._db.execute(f"INSERT INTO events VALUES {slots}", values)
+            upsert = (
+                "INSERT INTO runs VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET run = excluded.run"
+            )
+            self._db.executemany(upsert, runs)
+
+    def put_blob(self, data: bytes) -> pb.BlobRef:
+        with self._db:
+            return self._insert_blob(data)
+
+    def _insert_blob(self, data: bytes) -> pb.BlobRef:
+        blob = pb.BlobRef(sha256=hashlib.sha256(data).hexdigest(), size=len(data))
+        self._db.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", [blob.sha256, data])
+        return blob
+
+    def _stub(self, row: Row) -> Row:
+        event = pb.Event.FromString(row.event)
+        event.large.CopyFrom(self._insert_blob(row.event))
+        return row._replace(event=event.SerializeToString())
+
+
+def _connect(folder: Path, *, create: bool = False) -> sqlite3.Connection:
+    path = folder / FILE_NAME
+    try:
+        db = sqlite3.connect(path, check_same_thread=False)
+        if create and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            db.execute("PRAGMA journal_mode = WAL")
+            db.executescript(_SCHEMA)
+        (application,) = db.execute("PRAGMA application_id").fetchone()
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+    except sqlite3.DatabaseError as error:
+        raise InputError(f"Cannot open {path}: {error}.") from None
+    if application != _APPLICATION_ID:
+        raise InputError(f"{path} is not a rollmesh store.")
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {version}, but this release reads {FORMAT_VERSION}. Upgrade."
+        )
+    return db
+
+
+def _only(kinds: Iterable[str]) -> str:
+    numbers = ",".join(str(KINDS[kind]) for kind in kinds)
+    return f"AND kind IN ({numbers})" if numbers else ""

@@ -1,0 +1,165 @@
+"""Answers one agent's model calls, and keeps the trace that they make."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Sequence
+
+from rollmesh import v1 as pb
+from rollmesh.coordinator.engines.base import ContextOverflow, Reply, Request
+from rollmesh.coordinator.graph import Graph, History, Prompt, sampled_node, without_tokens
+from rollmesh.coordinator.ledger import Episode, Ledger
+from rollmesh.coordinator.limits import Allowance, LimitReached, allowance
+from rollmesh.coordinator.model import MAX_SEED, Model
+from rollmesh.core.errors import Failed, InputError
+from rollmesh.core.sampling import with_defaults
+from rollmesh.core.settings import check_ranges
+
+
+class Tracer:
+    def __init__(self, ledger: Ledger, model: Model, episode: Episode, limits: pb.Limits) -> None:
+        self.trace = pb.Trace(id=1, seat="agent")
+        """Everything but the nodes and calls; see `whole`."""
+        self.cut_off_by = ""
+        """The limit that ended the latest reply, if one did."""
+        self._ledger, self._model, self._episode, self._limits = ledger, model, episode, limits
+        self._graph = Graph()
+        self._calls: list[pb.ModelCall] = []
+        self._turns = 0
+        self._cache_salt = f"policy-{ledger.run.policy_version}"
+
+    def whole(self) -> pb.Trace:
+        trace = pb.Trace(nodes=[vertex.node for vertex in self._graph.vertices], calls=self._calls)
+        trace.MergeFrom(self.trace)
+        return trace
+
+    async def answer(self, request: pb.ModelRequest) -> pb.ModelReply:
+        """May raise LimitReached, or Failed."""
+        try:
+            check_ranges(request.sampling, "sampling.")
+            tools = request.tools.tools if request.HasField("tools") else None
+            history = self._graph.resolve(request.after, request.messages, tools)
+            prompt = await self._plan(history)
+        except InputError as error:
+            return pb.ModelReply(id=request.id, rejection=str(error))
+        try:
+            call, message = await self._call(prompt, request.sampling)
+        except (LimitReached, ContextOverflow) as limit:
+            if not self._calls and str(limit) != "turn_limit":
+                raise _no_room(limit, prompt) from None
+            self.trace.unanswered.extend(history.new)
+            raise (
+                limit if isinstance(limit, LimitReached) else LimitReached("context_limit")
+            ) from None
+        return pb.ModelReply(
+            id=request.id, node=call.node, message=message, finish_reason=call.finish_reason
+        )
+
+    async def _plan(self, history: History) -> Prompt:
+        renderer = self._model.renderer
+        if renderer is None:
+            return self._graph.plan(history, without_tokens(history))
+        messages, tools, replies = history.messages, history.tools, history.replies
+        if renderer.is_quick(messages, replies):
+            return self._graph.plan(history, renderer.render(messages, tools, replies))
+        rendering = await asyncio.to_thread(renderer.render, messages, tools, replies)
+        return self._graph.plan(history, rendering)
+
+    async def _call(self, prompt: Prompt, wishes: pb.Sampling) -> tuple[pb.ModelCall, pb.Message]:
+        began = time.monotonic()
+        self._turns += 1
+        if self._turns > self._limits.turns:
+            raise LimitReached("turn_limit")
+        seed = self._seed()
+        sampling, allowed = await self._sampling(prompt, wishes)
+        renderer, run, episode = self._model.renderer, self._ledger.run, self._episode
+        request = Request(
+            prompt,
+            sampling,
+            seed,
+            session=f"{run.id}/{episode.id}",
+            cache_salt=self._cache_salt,
+            stop_ids=renderer.stop_ids if renderer else (),
+        )
+        answer = await self._model.complete(request, self._limits)
+        reply = answer.reply
+        reply.usage.calls = 1
+        nodes = self._graph.commit(prompt, self._node(prompt, reply, seed))
+        call = pb.ModelCall(
+            node=nodes[-1].id,
+            sampling=sampling,
+            seed=seed,
+            finish_reason=reply.finish_reason,
+            logprob_kind=reply.logprob_kind,
+            versions=reply.versions,
+            usage=reply.usage,
+            seconds=time.monotonic() - began,
+            retries=answer.retries,
+        )
+        self._record(nodes, call)
+        self.cut_off_by = _cut_off_by(reply, allowed)
+        return call, nodes[-1].message
+
+    async def _sampling(
+        self, prompt: Prompt, wishes: pb.Sampling
+    ) -> tuple[pb.Sampling, Allowance | None]:
+        has_tokens, limits = self._model.engine.has_tokens, self._limits
+        sampling = pb.Sampling()
+        sampling.MergeFrom(with_defaults(wishes) if has_tokens else wishes)
+        sampling.MergeFrom(self._ledger.run.config.sampling)
+        room = None
+        if has_tokens:
+            contexts = [n for n in (limits.context, await self._model.context_length(limits)) if n]
+            room = min(contexts) - prompt.length if contexts else None
+        budget = limits.tokens - self.trace.usage.completion_tokens
+        if allowed := allowance(sampling, budget, room, has_tokens=has_tokens):
+            sampling.max_tokens = allowed.tokens
+        return sampling, allowed
+
+    def _seed(self) -> int:
+        episode = self._episode
+        parts = (
+            self._ledger.run.config.seed,
+            episode.id,
+            episode.attempt,
+            self.trace.id,
+            self._turns,
+        )
+        return (
+            int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=4).digest()) % MAX_SEED
+        )
+
+    def _node(self, prompt: Prompt, reply: Reply, seed: int) -> pb.Node:
+        renderer, closed = self._model.renderer, False
+        message = reply.message or pb.Message(role="assistant")
+        if renderer:
+            message = renderer.parse(reply.ids, prompt.tools, prompt.rendering.note)
+            closed = reply.ids[-1] in renderer.stop_ids
+        for index, call in enumerate(message.tool_calls):
+            # Nine letters and digits, the only kind of id that every template accepts.
+            call.id = call.id or hashlib.blake2b(f"{seed}/{index}".encode()).hexdigest()[:9]
+        return sampled_node(prompt, message, reply.ids, reply.logprobs, reply.kept, closed=closed)
+
+    def _record(self, nodes: Sequence[pb.Node], call: pb.ModelCall) -> None:
+        for node in nodes:
+            self._ledger.record(self._episode, trace_id=self.trace.id, node=node)
+        self._ledger.record(self._episode, trace_id=self.trace.id, call=call)
+        self._calls.append(call)
+        usage = self.trace.usage
+        usage.calls += 1
+        usage.prompt_tokens += call.usage.prompt_tokens
+        usage.completion_tokens += call.usage.completion_tokens
+
+
+def _cut_off_by(reply: Reply, allowed: Allowance | None) -> str:
+    if reply.finish_reason != pb.FINISH_REASON_LENGTH:
+        return ""
+    used_up = allowed and reply.usage.completion_tokens >= allowed.tokens
+    return allowed.stop_reason if allowed and used_up else "reply_limit"
+
+
+def _no_room(limit: Exception, prompt: Prompt) -> Failed:
+    """The policy has done nothing yet, so a score here would blame it for the settings."""
+    why = limit if isinstance(limit, ContextOverflow) else f"It has {prompt.length} tokens."
+    message = f"The first prompt, with room for its reply, does not fit in the context. {why}"
+    return Failed(pb.FAILURE_KIND_MODEL_REFUSED, message)

@@ -1,0 +1,108 @@
+"""A scored trace as flat samples, and a long sample as parts."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from rollmesh import v1 as pb
+from rollmesh.core.trace import path_to
+
+# Bounds on what one item takes on the wire, for keeping a part under the limit on messages.
+_PART_BYTES = 800 << 10
+_TOKEN_BYTES = 12
+_SPAN_BYTES = 400
+
+
+def flatten(trace: pb.Trace, heading: pb.Sample) -> Iterator[pb.Sample]:
+    """One sample for each leaf that adds something trainable, each starting as `heading`."""
+    nodes = trace.nodes
+    calls = {call.node: call for call in trace.calls}
+    parents = {node.parent for node in nodes}
+    total = sum(len(node.logprobs) for node in nodes)
+    trained: set[int] = set()
+    for leaf in (node.id for node in nodes if node.id not in parents):
+        path = path_to(nodes, leaf)
+        trainable = {node.id for node in path if node.logprobs} - trained
+        if not trainable:
+            continue
+        trained |= trainable
+        sample = pb.Sample(
+            trace_id=trace.id,
+            seat=trace.seat,
+            trace_trainable_tokens=total,
+            stop_reason=trace.stop_reason,
+            truncated=trace.truncated,
+        )
+        sample.MergeFrom(heading)
+        has_kept = any(node.kept.sizes for node in path if node.id in trainable)
+        for node in path:
+            _append(sample, node, calls[node.id] if node.id in trainable else None, has_kept)
+        if len(sample.is_content) != len(sample.token_ids):
+            sample.ClearField("is_content")
+        yield sample
+
+
+def _append(sample: pb.Sample, node: pb.Node, call: pb.ModelCall | None, has_kept: bool) -> None:
+    start, size = len(sample.token_ids), len(node.token_ids)
+    sampled = len(node.logprobs) if call else 0
+    sample.spans.add(start=start, end=start + size, role=node.message.role, node=node.id)
+    sample.token_ids.extend(node.token_ids)
+    sample.is_content.extend(node.is_content)
+    sample.mask.extend([False] * (size - sampled) + [True] * sampled)
+    sample.logprobs.extend([0.0] * (size - sampled))
+    if call is None:
+        return
+    sample.logprobs.extend(node.logprobs)
+    if has_kept:
+        sample.kept.sizes.extend(node.kept.sizes or [0] * sampled)
+        sample.kept.token_ids.extend(node.kept.token_ids)
+    for span in call.versions:
+        sample.sampled_spans.add(
+            start=start + size - sampled + span.start,
+            end=start + size - sampled + span.end,
+            policy_version=span.policy_version,
+            server_label=span.server_label,
+            logprob_kind=call.logprob_kind,
+            sampling=call.sampling,
+        )
+
+
+def parts(sample: pb.Sample) -> Iterator[pb.Sample]:
+    """Merged in order, the parts are the sample again, but for `more`."""
+    if sample.ByteSize() <= _PART_BYTES:
+        yield sample
+        return
+    heading = pb.Sample()
+    heading.CopyFrom(sample)
+    for field in ("token_ids", "mask", "is_content", "logprobs", "kept", "spans", "sampled_spans"):
+        heading.ClearField(field)
+    pieces = [heading]
+    for cut in _cuts(sample.token_ids, _TOKEN_BYTES):
+        pieces.append(
+            pb.Sample(
+                token_ids=sample.token_ids[cut],
+                mask=sample.mask[cut],
+                is_content=sample.is_content[cut],
+                logprobs=sample.logprobs[cut],
+            )
+        )
+    spans, sampled, sizes, ids = (
+        sample.spans,
+        sample.sampled_spans,
+        sample.kept.sizes,
+        sample.kept.token_ids,
+    )
+    rest = itertools.chain(
+        (pb.Sample(spans=spans[cut]) for cut in _cuts(spans, _SPAN_BYTES)),
+        (pb.Sample(sampled_spans=sampled[cut]) for cut in _cuts(sampled, _SPAN_BYTES)),
+        (pb.Sample(kept=pb.KeptSets(sizes=sizes[cut])) for cut in _cuts(sizes, 5)),
+        (pb.Sample(kept=pb.KeptSets(token_ids=ids[cut])) for cut in _cuts(ids, 5)),
+    )
+    for part, following in itertools.pairwise(itertools.chain(pieces, rest, [None])):
+        assert part is not None
+        part.more = following is not None
+        yield part
+
+
+def _cuts(items: Sequence[object], item_bytes: int) -> Iterator[slice]:
+    step = _PART_BYTES // item_bytes
+    return (slice(start, start + step) for start in range(0, len(items), step))
