@@ -1,0 +1,1 @@
+"""rollmesh beside verifiers, "the peer". docs/performance.md gives the method."""

@@ -1,0 +1,75 @@
+"""One contender on one workload: a baseline run and a full run, both checked."""
+
+import shutil
+import sys
+from dataclasses import dataclass
+
+from benchmarks.contenders import OUTPUT, Contender
+from benchmarks.measure import LIMIT_SECONDS, Measurement, measure
+from benchmarks.mock_model import OUTPUT_BYTES, MockModel, serve_mock_model
+from benchmarks.workloads import Workload
+from benchmarks.workspace import RUNS, TOKENIZER
+
+
+class InvalidRun(Exception):
+    """A contender did not do the work, so its cost means nothing."""
+
+
+@dataclass(frozen=True)
+class Run:
+    cost: Measurement
+    disk_bytes: int
+
+
+@dataclass(frozen=True)
+class Trial:
+    contender: Contender
+    workload: Workload
+    baseline: Run
+    full: Run
+
+    @property
+    def cpu_ms_per_call(self) -> float:
+        return self.ms_per_call(self.full.cost.cpu_seconds - self.baseline.cost.cpu_seconds)
+
+    def ms_per_call(self, extra_seconds: float) -> float:
+        """Shares seconds that the full run spent beyond the baseline among its extra calls."""
+        extra_calls = self.workload.model_calls - self.workload.baseline.model_calls
+        return 1000 * extra_seconds / extra_calls
+
+
+def run_trial(contender: Contender, workload: Workload, *, sample: bool) -> Trial:
+    workload = contender.sized(workload)
+    baseline = run_once(contender, workload.baseline, sample=sample)
+    return Trial(contender, workload, baseline, run_once(contender, workload, sample=sample))
+
+
+def run_once(contender: Contender, workload: Workload, *, sample: bool = False) -> Run:
+    folder = RUNS / f"{workload.name}-{contender.name}"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    with serve_mock_model(TOKENIZER) as model:
+        cost = measure(contender.command(workload, model.base_url, folder), folder, sample=sample)
+    for process in cost.leaked:
+        print(
+            f"{contender.name} left this running after {workload.name}: {process}", file=sys.stderr
+        )
+
+    fault = _fault(workload, cost, model)
+    if fault or not contender.solved(folder):
+        fault = fault or "did not score every episode with reward 1"
+        raise InvalidRun(f"On {workload.name}, {contender.name} {fault}. See {folder}.")
+    files = [path for path in (folder / OUTPUT).rglob("*") if path.is_file()]
+    return Run(cost, disk_bytes=sum(file.stat().st_size for file in files))
+
+
+def _fault(workload: Workload, cost: Measurement, model: MockModel) -> str | None:
+    if cost.exit_code is None:
+        return f"did not end within {LIMIT_SECONDS:g} s"
+    if cost.exit_code:
+        return f"exited with status {cost.exit_code}"
+    if model.requests != workload.model_calls:
+        return f"called the model {model.requests} times, not {workload.model_calls}"
+    if model.largest_request_bytes < workload.commands * OUTPUT_BYTES:
+        return "did not show the model its commands' output"
+    return None
