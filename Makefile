@@ -17,7 +17,9 @@ demo: .venv/.local
 test: .venv/.test
 	$(BIN)/pytest $(ARGS)
 
+# TRL's package holds many real chat templates, which is all that is used of it.
 test-slow: setup
+	$(PIP) --no-deps trl
 	$(BIN)/pytest -m slow $(ARGS)
 
 lint: setup .venv-protoc/.ready

@@ -1,5 +1,13 @@
 import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
 from hypothesis import HealthCheck, settings
+
+from rollmesh.testing import FakeModel, write_tokenizer
+from tests.support.cluster import Cluster
+from tests.support.runs import TASKS, obedient
+from tests.support.templates import TEMPLATES
 
 settings.register_profile(
     "seeded",
@@ -19,3 +27,43 @@ def private_token(tmp_path_factory):
         patch.delenv("OPENAI_API_KEY", raising=False)
         patch.setenv("ROLLMESH_TOKEN_FILE", str(tmp_path_factory.mktemp("config") / "token"))
         yield
+
+
+@pytest.fixture(scope="session")
+def cluster(private_token):
+    """Shared, so a test that harms a service starts a cluster of its own."""
+    with Cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def tokenizers(tmp_path_factory):
+    """A tokenizer's folder for each kind of template."""
+    return {
+        kind: write_tokenizer(tmp_path_factory.mktemp(kind), template)
+        for kind, template in TEMPLATES.items()
+    }
+
+
+@pytest.fixture
+def model(tokenizers):
+    with FakeModel(obedient, tokenizers["stable"]) as model:
+        yield model
+
+
+@pytest.fixture
+def new_run(cluster, model, tokenizers):
+    """Makes runs of the test tasks on the fake model, with tokens unless told otherwise."""
+    runs = []
+
+    def new_run(template="stable", engine="vllm", **settings):
+        server = {"name": "fake", "engine": engine, "endpoints": [model.url]}
+        if engine != "chat":
+            server["tokenizer"] = str(tokenizers[template])
+        settings = {"taskset": TASKS} | settings | {"model": server | settings.get("model", {})}
+        runs.append(cluster.client.create_run(**settings))
+        return runs[-1]
+
+    yield new_run
+    for run in runs:
+        run.cancel_all()

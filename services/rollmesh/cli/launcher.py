@@ -46,7 +46,8 @@ class Child:
             raise InputError(report["error"])
         if "address" not in report:
             raise Unavailable(f"The {self.spec.service} service ended while it was starting.")
-        self.spec = dataclasses.replace(self.spec, listen=report["address"])  # keeps a random port
+        # A restart takes the same port, even if it was chosen at random, and carries on.
+        self.spec = dataclasses.replace(self.spec, listen=report["address"], resume=True)
         return report["address"]
 
     def ask_to_stop(self) -> None:

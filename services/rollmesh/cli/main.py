@@ -109,7 +109,7 @@ def serve(
         Texts,
         Argument(
             metavar="[SERVICE]...",
-            help="coordinator, runtime, harness, taskset, scoring, policy. Default: the first five.",
+            help="coordinator, runtime, harness, taskset and scoring (the default), or policy.",
         ),
     ] = None,
     listen: Annotated[

@@ -5,6 +5,7 @@ import hashlib
 import importlib.metadata
 import json
 import sys
+import threading
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -24,6 +25,7 @@ GROUPS = {
     "renderer": "rollmesh.renderers",
 }
 _FILE_MODULE = "rollmesh_file_"
+_loading = threading.RLock()  # or a second thread would get a module that is still running
 
 
 def installed(kind: str) -> dict[str, importlib.metadata.EntryPoint]:
@@ -46,7 +48,8 @@ def load(kind: str, id: str, base: type) -> Any:
         if not _is_a(plugin, base):
             raise InputError(f"The installed {kind} {id!r} is {plugin!r}, not a {base.__name__}.")
         return plugin
-    module = _load_file(path)
+    with _loading:
+        module = _load_file(path)
     found = {
         key: value
         for key, value in vars(module).items()

@@ -1,0 +1,94 @@
+"""Each service as a process of its own, started the way an operator would."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+from rollmesh_client import Client
+
+ROLLMESH = [sys.executable, "-m", "rollmesh"]
+PEERS = ("taskset", "harness", "scoring", "runtime")
+
+
+class Cluster:
+    def __init__(self, flags=None):
+        self.folder = Path(tempfile.mkdtemp(prefix="rollmesh-test-"))
+        self.store = self.folder / "store"
+        self.flags = flags or {}
+        self.processes = {}
+
+    def __enter__(self):
+        self.start(*PEERS, "coordinator")
+        self.client = Client(self.address("coordinator"), reconnect_seconds=60)
+        return self
+
+    def __exit__(self, *exception):
+        self.client.close()
+        for name in reversed(list(self.processes)):
+            self.processes[name].send_signal(signal.SIGCONT)
+            self.processes[name].terminate()
+            self.processes[name].wait(30)
+        shutil.rmtree(self.folder)
+
+    def address(self, name):
+        return f"unix:{self.folder}/{name}"
+
+    def start(self, *names):
+        for name in names:
+            argv = [*ROLLMESH, "serve", name, "--listen", self.address(name)]
+            if name == "coordinator":
+                argv += ["--store", str(self.store)]
+                argv += [f"--{peer}={self.address(peer)}" for peer in PEERS]
+            argv += self.flags.get(name, [])
+            self.processes[name] = subprocess.Popen(argv, stdout=subprocess.PIPE, text=True)
+        for name in names:
+            assert "listening" in self.processes[name].stdout.readline()
+
+    def kill(self, name):
+        self.processes[name].kill()
+        self.processes[name].wait()
+
+    def workers(self, name):
+        return psutil.Process(self.processes[name].pid).children()
+
+    def signal(self, name, number):
+        os.kill(self.processes[name].pid, number)
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@contextmanager
+def in_background(*arguments):
+    argv = [*ROLLMESH, *map(str, arguments)]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+            process.wait(30)
+        finally:
+            process.kill()
+
+
+def rollmesh(*arguments, **options):
+    argv = [*ROLLMESH, *map(str, arguments)]
+    return subprocess.run(argv, capture_output=True, text=True, timeout=240, **options)
