@@ -4,7 +4,7 @@ PIP := $(BIN)/pip install --quiet
 # An exact version, so that pip takes a CPU build where one is on offer.
 TORCH ?= torch==2.13.0
 
-.PHONY: setup demo test test-slow lint format protos bench
+.PHONY: setup demo test test-slow test-oldest lint format protos bench
 
 setup: .venv/.test .venv/.local .venv/.lint
 
@@ -21,6 +21,11 @@ test: .venv/.test
 test-slow: setup
 	$(PIP) --no-deps trl
 	$(BIN)/pytest -m slow $(ARGS)
+
+# The oldest gRPC and protobuf that we accept, which a trainer may well have pinned.
+test-oldest: .venv-oldest/.ready
+	.venv-oldest/bin/pytest tests/services/test_coordinator.py tests/services/test_security.py \
+		tests/promises/test_graph.py tests/cli/test_options.py
 
 lint: setup .venv-protoc/.ready
 	$(BIN)/ruff check
@@ -62,4 +67,10 @@ $(BIN)/python:
 .venv-protoc/.ready:
 	$(PYTHON) -m venv .venv-protoc
 	.venv-protoc/bin/pip install --quiet grpcio-tools==1.62.3 'setuptools<80'
+	touch $@
+
+.venv-oldest/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install --quiet --editable '.[test]' protobuf==4.25.3 \
+		grpcio==1.62.3 grpcio-health-checking==1.62.3 grpcio-reflection==1.62.3
 	touch $@

@@ -9,7 +9,7 @@ class Scripted(rm.Task):
     answer: str
 
     @rm.reward
-    async def exact(self, trace: rm.Trace) -> bool:
+    def exact(self, trace: rm.Trace) -> bool:
         return trace.last_reply == self.answer
 
 

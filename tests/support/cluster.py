@@ -79,9 +79,9 @@ def is_running(pid):
 
 
 @contextmanager
-def in_background(*arguments):
+def in_background(*arguments, **options):
     argv = [*ROLLMESH, *map(str, arguments)]
-    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, **options) as process:
         try:
             yield process
             process.wait(30)

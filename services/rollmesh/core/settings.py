@@ -72,7 +72,8 @@ def flatten(message: Message, prefix: str = "") -> dict[str, Any]:
 
 def leaves(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in settings.items():
-        if isinstance(value, Mapping) and value:
+        # A table with a dot in one of its keys stays whole, or `nest` would split that key.
+        if isinstance(value, Mapping) and value and not any("." in inner for inner in value):
             yield from leaves(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

@@ -1,6 +1,7 @@
 """The batched streams of job.proto, as both of their ends handle them."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -14,6 +15,8 @@ In = TypeVar("In", pb.HarnessInput, pb.TasksetInput, pb.ScoringInput)
 Out = TypeVar("Out", pb.HarnessOutput, pb.TasksetOutput, pb.ScoringOutput)
 
 HEARTBEAT_SECONDS = 0.5
+# A message costs far more than an item in it, so a busy stream sends no more often than this.
+GATHER_SECONDS = 0.005
 RESOURCE_EXHAUSTED = 8
 MAX_ITEM_BYTES = 1 << 30
 
@@ -71,6 +74,7 @@ class Outbox:
         self._message = message
         self._items: list[Any] = []
         self._wanted = asyncio.Event()
+        self._taken_at = 0.0
 
     def put(self, item: Any) -> None:
         self._items.append(item)
@@ -82,6 +86,9 @@ class Outbox:
 
     async def take(self) -> Iterator[Any]:
         await self._wanted.wait()
+        if (early := self._taken_at + GATHER_SECONDS - time.monotonic()) > 0:
+            await asyncio.sleep(early)
+        self._taken_at = time.monotonic()
         self._wanted.clear()
         items, self._items = self._items, []
         return self._messages(items) if items else iter([self._message()])

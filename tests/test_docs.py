@@ -1,0 +1,110 @@
+"""The code in the README and the docs, run as it stands."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from rollmesh import v1 as pb
+from rollmesh.testing import write_tokenizer
+from rollmesh_client import Client
+from tests.support.cluster import in_background, rollmesh
+
+ROOT = Path(__file__).parent.parent
+GATED = """
+import pathlib, time
+import rollmesh as rm
+class Sum(rm.Task):
+    answer: int
+    @rm.reward
+    def correct(self, trace):
+        while not pathlib.Path(__file__).with_name("open").exists():
+            time.sleep(0.02)
+        return trace.last_reply == str(self.answer)
+@rm.taskset
+def sums(): yield Sum(prompt="?", answer=0)
+"""
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("server")
+    write_tokenizer(folder / "fake")  # where the fake model's name leads
+    with in_background("serve", "--listen=127.0.0.1:0", cwd=folder) as process:
+        yield process.stdout.readline().split()[-1]
+        process.terminate()
+
+
+@pytest.fixture
+def shell(server, model, tmp_path):
+    """The options for running a command as a reader would, in an empty folder."""
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    variables = {"MODEL_URL": model.url, "ROLLMESH_SERVER": server, "PATH": path}
+    return {"cwd": tmp_path, "env": os.environ | variables, "text": True}
+
+
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [
+        ("README.md", ["12 scored", '"status":"scored"', "] 0.0"]),
+        ("docs/tasks.md", ["2 scored", "reward    0.200"]),
+        ("docs/harnesses.md", ["in 4 calls"]),
+        ("docs/training.md", ["step 0: 32 samples", "step 1: 32 samples"]),
+    ],
+)
+def test_a_pages_files_and_commands_run(shell, tmp_path, page, expected):
+    files = {block.split()[1]: block for block in blocks(page, "python")}
+    for name, block in files.items():
+        (tmp_path / name).write_text(block)
+    commands = [block for block in blocks(page, "sh") if block.startswith("rollmesh")]
+    commands += [f"python {name}" for name, block in files.items() if "\nwith " in block]
+    printed = subprocess.check_output(["bash", "-ec", "\n".join(commands)], **shell)
+    assert [text for text in expected if text not in printed] == []
+
+
+def test_the_settings_page_has_a_file_that_works_and_names_every_setting(model, tmp_path):
+    (toml,) = blocks("docs/cli.md", "toml")
+    (tmp_path / "run.toml").write_text(toml.replace("http://127.0.0.1:8000/v1", model.url))
+    write_tokenizer(tmp_path / "fake")
+    assert rollmesh("eval", "--config=run.toml", "-n1", cwd=tmp_path).returncode == 0
+    assert model.calls[0].body["sampling_params"]["temperature"] == 0.7
+
+    page = (ROOT / "docs/cli.md").read_text()
+    for kind in (pb.Model, pb.Sampling, pb.Limits, pb.Retries, pb.Feed):
+        names = [field.name.removesuffix("_json") for field in kind.DESCRIPTOR.fields]
+        assert [name for name in names if f".{name}" not in page] == []
+
+
+@pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")
+def test_grpcurl_creates_a_run_and_reads_nodes_before_the_episode_ends(
+    shell, server, model, tmp_path
+):
+    (tmp_path / "gated.py").write_text(GATED)
+    shell["env"]["TASKSET"] = str(tmp_path / "gated.py")
+    model.script = lambda call: "4"
+    (script,) = blocks("docs/rpcs.md", "sh")
+    with subprocess.Popen(["bash", "-ec", script], stdout=subprocess.PIPE, **shell) as process:
+        try:
+            assert any('"content": "4"' in line for line in process.stdout)
+            with Client(server) as client:
+                assert client.run("first").state().counts.scored == 0
+        finally:
+            (tmp_path / "open").touch()
+        rest = process.stdout.read()
+    assert process.returncode == 0 and rest.count("STATUS_SCORED") == 4 and '"reward": 1' in rest
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

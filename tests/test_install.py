@@ -1,0 +1,45 @@
+"""rollmesh as users install it: outside the checkout, and with none of its extras."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_evaluates(source, model, tokenizers, tmp_path):
+    def run(*argv):
+        return subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)
+
+    bin = tmp_path / "venv/bin"
+    assert run(sys.executable, "-m", "venv", "venv").returncode == 0
+    requirement = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        assert run(bin / "pip", "wheel", "--no-deps", ROOT).returncode == 0
+        (requirement,) = tmp_path.glob("rollmesh-*.whl")
+    installed = run(bin / "pip", "install", requirement)
+    assert installed.returncode == 0, installed.stderr
+
+    (tmp_path / "qa.csv").write_text('prompt,answer\n"$ true\nyes",yes\n')
+    server = [
+        "--base-url",
+        model.url,
+        "--engine=vllm",
+        "--tokenizer",
+        tokenizers["stable"],
+        "--json",
+    ]
+    agent = ["--harness=bash", "--runtime=subprocess"]
+    assert (
+        json.loads(run(bin / "rollmesh", "eval", "qa.csv", *server, *agent).stdout)["reward_mean"]
+        == 1
+    )
+    assert json.loads(run(bin / "rollmesh", "eval", "arithmetic", *server).stdout)["scored"] == 100
+    assert run(bin / "python", "-c", "import rollmesh_client, rollmesh.testing").returncode == 0
+    refused = run(bin / "rollmesh", "eval", "arithmetic", "-m", "local:any")
+    assert refused.returncode == 2 and 'pip install "rollmesh[local]"' in refused.stderr
