@@ -5,8 +5,6 @@ import random
 import re
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from rollmesh import v1 as pb
@@ -28,35 +26,36 @@ CONTROLS = [
 ]
 CONTROL = re.compile(r"<\|\w+\|>|</?(?:think|tool_call|tool_response)>")
 
-outside_text = st.lists(st.sampled_from(WORDS + CONTROLS), max_size=5).map("".join)
-model_text = st.lists(st.sampled_from(WORDS), max_size=5).map("".join).map(str.strip)
 
+def random_plan(rng):
+    """Drawn evenly: hypothesis favours simple plans, and hardly ever continues a reply twice."""
 
-@st.composite
-def plans(draw):
+    def text(words):
+        return "".join(rng.choices(words, k=rng.randint(0, 5)))
+
     steps = []
-    for number in range(draw(st.integers(1, 7))):
-        after = draw(st.sampled_from([number - 1] * 4 + [*range(-1, number)]))
+    for number in range(rng.randint(1, 9)):
+        after = number - 1 if rng.random() < 0.5 else rng.randrange(-1, number)
         earlier = steps[after] if after >= 0 else None
-        tools = draw(st.sampled_from([["bash"], [], ["bash", "search"]]))
-        tools = earlier["tools"] if earlier and draw(st.integers(0, 7)) < 7 else tools
-        roles = draw(st.sampled_from([["user"], ["system", "user"], ["user", "assistant", "user"]]))
+        tools = rng.choice([["bash"], [], ["bash", "search"]])
+        tools = earlier["tools"] if earlier and rng.random() < 0.9 else tools
+        roles = rng.choice([["user"], ["system", "user"], ["user", "assistant", "user"]])
         if earlier:
-            roles = ["user"] * draw(st.integers(0 if earlier["calls"] else 1, 2))
-        calls = draw(st.lists(model_text, max_size=2)) if tools else []
+            roles = ["user"] * rng.choice([0, 0, 1] if earlier["calls"] else [1, 2])
+        calls = [{"command": text(WORDS), "n": 1} for _ in range(rng.randint(0, 2)) if tools]
         steps.append(
             {
                 "after": after if earlier else None,
                 "tools": tools,
-                "resend": draw(st.booleans()),
-                "result": draw(outside_text),
-                "messages": [(role, draw(outside_text)) for role in roles],
-                "reasoning": draw(st.sampled_from(["", "Let me see."])),
+                "resend": rng.random() < 0.4,
+                "result": text(WORDS + CONTROLS),
+                "messages": [(role, text(WORDS + CONTROLS)) for role in roles],
+                "reasoning": rng.choice(["", "Let me see."]),
                 # Numbered, so that sending a reply back says which one is meant.
-                "content": f"{draw(model_text)}#{number}",
-                "calls": [{"command": command, "n": 1} for command in calls],
-                "split": draw(st.integers(0, 99)),
-                "cut_off": not calls and draw(st.integers(0, 5)) == 5,
+                "content": f"{text(WORDS).strip()}#{number}",
+                "calls": calls,
+                "split": rng.random(),
+                "cut_off": not calls and rng.random() < 0.2,
             }
         )
     return steps
@@ -119,8 +118,6 @@ def test_random_branching_conversations(new_run, model, tokenizers, kind, keep_r
     def decode(ids):
         return tokenizer.decode(list(ids), skip_special_tokens=False)
 
-    @settings(max_examples=60)
-    @given(plans())
     def check(plan):
         def answer(call):
             step = plan[len(model.calls) - 1]
@@ -203,10 +200,13 @@ def test_random_branching_conversations(new_run, model, tokenizers, kind, keep_r
                 assert sample.mask[span.start : span.end].all()
                 trained.append((ids[: span.end], logprobs[span.start : span.end]))
         assert sorted(trained) == sorted((c.prompt_ids + c.sampled_ids, c.logprobs) for c in calls)
-        seen["shared replies"] += len(samples) > 1
+        spans = [span.node for s in samples for span in s.spans]
+        replies = {span.node for s in samples for span in s.spans if s.mask[span.end - 1]}
+        seen["shared replies"] += sum(node in replies for node in spans) > len(replies)
 
-    check()
-    assert all(seen.values())
+    for seed in range(80):
+        check(random_plan(random.Random(seed)))
+    assert all(seen.values()), seen
     assert {pb.FORK_HISTORY, pb.FORK_TOOLS} <= seen["forks"]
     if kind == "forgetful" and not keep_reasoning:
         assert pb.FORK_TEMPLATE in seen["forks"]
