@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 
 import pytest
 
@@ -189,6 +190,41 @@ def test_the_wait_for_an_endpoint_has_a_limit(new_run, absent):
     server = {"endpoints": [absent.url], "skip_check": True}
     played = play(new_run(engine="chat", model=server, limits={"outage_seconds": 0.5}))
     assert_failed(played, pb.FAILURE_KIND_OUTAGE, pb.PHASE_AGENT, "No model endpoint")
+
+
+def test_a_long_outage_stops_the_feed_instead_of_failing_all_its_tasks(new_run, absent):
+    server = {"endpoints": [absent.url], "skip_check": True}
+    run = new_run(
+        engine="chat", model=server, limits={"outage_seconds": 0.5}, feed={}, concurrency=2
+    )
+    assert len(list(run.groups(until_idle=True))) <= 4
+    assert "No model endpoint" in run.state().feed.error
+
+
+def test_a_pause_does_not_count_as_an_outage(new_run, absent):
+    server = {"endpoints": [absent.url], "skip_check": True}
+    run = new_run(engine="chat", model=server, limits={"outage_seconds": 2})
+    run.submit([task()])
+    first = next(run.events(kinds=["notice"]))
+    run.update(paused=True)
+    time.sleep(2.5)
+    run.update(paused=False)
+    assert next(run.events(first.seq, kinds=["notice", "episode_ended"])).notice
+
+
+@pytest.mark.parametrize("finish", ["content_filter", None])
+def test_a_reply_that_the_server_cut_off_is_not_scored(new_run, model, finish):
+    model.script = lambda call: Answer("hel", finish_reason=finish)
+    played = play(new_run(engine="chat", retries={"call": 0, "episode": 0}))
+    assert_failed(played, pb.FAILURE_KIND_MODEL, pb.PHASE_AGENT, "broke off")
+
+
+def test_a_retry_goes_to_another_endpoint(new_run, model):
+    with FakeModel(lambda call: Answer("Sick", status=500)) as sick:
+        server = {"endpoints": [sick.url, model.url]}
+        run = new_run(engine="chat", model=server, retries={"call": 1, "episode": 0})
+        assert [ended.reward for ended in play(run, size=16).of("episode_ended")] == [1] * 16
+    assert sick.calls
 
 
 def test_episodes_move_to_an_endpoint_that_answers(new_run, model, absent):

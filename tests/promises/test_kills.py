@@ -147,11 +147,27 @@ def test_submitting_again_after_a_restart_changes_nothing(cluster, new_run, mode
     check_log(list(run.events(until_idle=True)), 2)
 
 
-@pytest.mark.parametrize("frozen", ["harness", "runtime"])
+def send(cluster, victim, number):
+    service, _, worker = victim.partition(" ")
+    for process in cluster.workers(service) if worker else [cluster.processes[service]]:
+        process.send_signal(number)
+
+
+def test_a_frozen_runtime_does_not_cost_a_reward_its_time(cluster, new_run, tmp_path):
+    run = new_run(runtime="subprocess", limits={"scoring_seconds": 2})
+    run.submit([task("Tested", command=f"touch {tmp_path}/seen; sleep 0.5")])
+    eventually((tmp_path / "seen").exists)
+    send(cluster, "runtime", signal.SIGSTOP)
+    time.sleep(3)
+    send(cluster, "runtime", signal.SIGCONT)
+    check_log(list(run.events(until_idle=True)), 1)
+
+
+@pytest.mark.parametrize("frozen", ["harness", "harness worker", "runtime"])
 def test_a_frozen_service_does_not_use_up_the_agents_time(cluster, new_run, model, frozen):
     def script(call):
         if not call.turn:
-            cluster.signal(frozen, signal.SIGSTOP)
+            send(cluster, frozen, signal.SIGSTOP)
         return obedient(call)
 
     model.script = script
@@ -159,7 +175,7 @@ def test_a_frozen_service_does_not_use_up_the_agents_time(cluster, new_run, mode
     run.submit([task(prompt="$ true\ndone")])
     next(run.events(kinds=["call"]))
     time.sleep(4)
-    cluster.signal(frozen, signal.SIGCONT)
+    send(cluster, frozen, signal.SIGCONT)
     assert_scored(Played(list(run.events(until_idle=True))), 1)
 
 
@@ -171,19 +187,24 @@ def test_a_frozen_coordinators_leases_run_out_and_its_episodes_run_again(
     once = f"test -e {pid_file} || {{ echo $$ > {pid_file}; sleep 600; }}"
     run.submit([task(prompt=f"$ {once}\ndone")])
     pid = int(eventually(lambda: pid_file.exists() and pid_file.read_text()))
-    cluster.signal("coordinator", signal.SIGSTOP)
+    send(cluster, "coordinator", signal.SIGSTOP)
     try:
         eventually(lambda: not is_running(pid))
     finally:
-        cluster.signal("coordinator", signal.SIGCONT)
+        send(cluster, "coordinator", signal.SIGCONT)
     check_log(list(run.events(until_idle=True)), 1)
 
 
 def test_work_waits_for_a_full_replica(new_run):
     flags = {name: ["--capacity=2"] for name in ("runtime", "harness", "scoring")}
-    with Cluster(flags) as small:
+    with Cluster(flags | {"taskset": ["--max-workers=1"]}) as small:
         config = new_run(**BASH).state().config
         model = {"name": "fake", "endpoints": list(config.model.endpoints)}
+        for _ in range(2):  # each keeps a listing open, which must not use up the workers
+            feed = {"max_unacked_groups": 1}
+            next(
+                small.client.create_run(taskset=config.taskset.id, model=model, feed=feed).groups()
+            )
         run = small.client.create_run(taskset=config.taskset.id, model=model, **BASH)
         play(run, task(prompt="$ true\ndone"), size=12)
         events = list(run.events(until_idle=True))

@@ -90,6 +90,17 @@ def test_an_aborted_reply_is_continued_and_each_span_has_its_version(new_run, mo
     assert spans == [(2, 3, ""), (2, 4, "new")]
 
 
+def test_weights_that_change_within_one_request_give_two_versions(new_run, model):
+    def script(call):
+        run.update(policy_version=1)
+        spans = [{"version": "a", "start": 0, "end": 1}, {"version": "b", "start": 1, "end": 2}]
+        return Answer(ids=[70, 2], edit=lambda choice: choice.update(weight_versions=spans))
+
+    model.script = script
+    run = new_run()
+    assert [span.policy_version for span in play(run).of("call")[0].versions] == [0, 1]
+
+
 def test_a_pause_holds_calls_without_costing_the_agent_time(new_run, model):
     def script(call):
         if not call.turn:

@@ -39,10 +39,25 @@ def test_a_task_may_floor_its_own_errors(new_run):
     assert played.scores["moody"].floored
 
 
-def test_a_broken_metric_costs_only_itself(new_run):
-    played = play(new_run(), task("BadMetric"))
+@pytest.mark.parametrize(
+    ("how", "error"), [("raise", "out of cheese"), ("spin", "still running"), ("crash", "status 7")]
+)
+def test_a_broken_metric_costs_only_itself(new_run, how, error):
+    played = play(new_run(), task("BadMetric", how=how))
     assert_scored(played, 1)
-    assert "out of cheese" in played.scores["broken"].error
+    assert error in played.scores["broken"].error
+
+
+def test_a_reward_that_is_cancelled_from_within_is_not_a_zero(new_run):
+    played = play(new_run(), task("MoodyAsync", how="cancel"))
+    assert_failed(played, pb.FAILURE_KIND_TASK, SCORING, "CancelledError")
+
+
+def test_the_episode_whose_hook_overran_is_not_run_again(new_run):
+    run = new_run(runtime="subprocess", limits={"hook_seconds": 0.2})
+    for _ in range(3):
+        played = play(run, task("MoodySetup", how="spin"))
+        assert not played.of("attempt_abandoned")
 
 
 @pytest.mark.parametrize("how", ["spin", "regex"])

@@ -1,6 +1,5 @@
 """Each service as a process of its own, started the way an operator would."""
 
-import os
 import shutil
 import signal
 import subprocess
@@ -58,9 +57,6 @@ class Cluster:
 
     def workers(self, name):
         return psutil.Process(self.processes[name].pid).children()
-
-    def signal(self, name, number):
-        os.kill(self.processes[name].pid, number)
 
 
 def eventually(condition, seconds=60):

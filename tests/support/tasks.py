@@ -71,14 +71,18 @@ class MoodyAsync(rm.Task):
 
     @rm.reward
     async def moody(self):
+        if self.how == "cancel":
+            asyncio.current_task().cancel()
         await asyncio.sleep(self.wait)
         return act(self.how)
 
 
 class BadMetric(Echo):
-    @rm.metric
+    how: str
+
+    @rm.metric(timeout=0.5)
     def broken(self):
-        return act("raise")
+        return act(self.how)
 
 
 class MoodySetup(Echo):
@@ -123,7 +127,7 @@ class Tested(rm.Task):
     @rm.reward
     def passes(self, sandbox):
         try:
-            return sandbox.exec(self.command).ok
+            return sandbox.exec(self.command).ok and sandbox.exec("sleep 0.1").ok
         except Exception:
             if self.swallow:
                 return 0

@@ -20,7 +20,7 @@ from rollmesh.cli.summary import KINDS, Summary
 from rollmesh.cli.terminal import harmless
 from rollmesh.coordinator.store import FILE_NAME, Reader
 from rollmesh.core import settings
-from rollmesh.core.errors import InputError
+from rollmesh.core.errors import InputError, Unavailable
 from rollmesh.core.ids import new_run_id
 from rollmesh.core.keys import DEFAULT_KEY_VARIABLE
 
@@ -89,7 +89,8 @@ def evaluate(job: Evaluation, pass_reward: float, *, as_json: bool) -> int:
     if state.feed.error:
         if not summary.submitted and not existed:
             shutil.rmtree(job.folder)
-        raise InputError(state.feed.error)
+        outage = any(failure["kind"] == "outage" for failure in figures["failures"])
+        raise (Unavailable if outage else InputError)(state.feed.error)
     return 0 if figures["scored"] == figures["episodes"] else 1
 
 

@@ -17,9 +17,12 @@ class Pulse:
     def __init__(self) -> None:
         self._last = -math.inf
         self._stalled = 0.0
+        self._reported = math.inf
 
-    def beat(self) -> None:
-        self._stalled, self._last = self.stalled, time.monotonic()
+    def beat(self, reported: float = 0) -> None:
+        """`reported` is the replica's own count of stalls within it, which a restart resets."""
+        self._stalled = self.stalled + max(reported - self._reported, 0)
+        self._last, self._reported = time.monotonic(), reported
 
     @property
     def silence(self) -> float:
@@ -34,6 +37,21 @@ class Pulse:
         """Seconds in all since the first beat, a stall in progress included."""
         silence = self.silence
         return self._stalled + (silence if STALL_SECONDS < silence < math.inf else 0)
+
+
+class StallMeter:
+    """Tells whether a deadline that ran out in the meantime can be blamed on the policy."""
+
+    TOLERANCE = 0.05
+
+    def __init__(self, pulses: Sequence[Pulse]) -> None:
+        self._pulses = pulses
+        self._began, self._before = time.monotonic(), _stalled(pulses)
+
+    @property
+    def was_fair(self) -> bool:
+        stalled = _stalled(self._pulses) - self._before
+        return stalled <= self.TOLERANCE * (time.monotonic() - self._began)
 
 
 class AgentClock:
@@ -71,7 +89,7 @@ class AgentClock:
             self._release()
 
     def _now(self) -> float:
-        return time.monotonic() - sum(pulse.stalled for pulse in self._pulses)
+        return time.monotonic() - _stalled(self._pulses)
 
     def _hold(self) -> None:
         self._used, self._since = self.used, None
@@ -90,3 +108,7 @@ class AgentClock:
             self._on_limit()
         else:
             self._alarm = asyncio.get_running_loop().call_later(max(left, 0.1), self._check)
+
+
+def _stalled(pulses: Sequence[Pulse]) -> float:
+    return sum(pulse.stalled for pulse in pulses)

@@ -1,14 +1,15 @@
 """One episode, from its first attempt to its one ending."""
 
 import logging
-import math
 import time
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
 
 from rollmesh import v1 as pb
+from rollmesh.coordinator import scores
 from rollmesh.coordinator.agent import AgentRun
+from rollmesh.coordinator.clock import Pulse, StallMeter
 from rollmesh.coordinator.jobs import Job, Losses
 from rollmesh.coordinator.ledger import Episode, Ledger
 from rollmesh.coordinator.limits import effective_limits
@@ -84,7 +85,7 @@ class Attempt:
             with self._timed(pb.PHASE_SCORING, "scoring"):
                 if finalized:
                     await self._score(tracer)
-                tracer.trace.reward = _total(tracer.trace)
+                tracer.trace.reward = scores.total(tracer.trace)
         return self.ending()
 
     def ending(self, failed: Failed | None = None) -> pb.EpisodeEnded:
@@ -103,6 +104,10 @@ class Attempt:
     @property
     def _sandbox(self) -> pb.Sandbox | None:
         return self._lease.handle if self._lease else None
+
+    @property
+    def _pulses(self) -> list[Pulse]:
+        return [self._lease.pulse] if self._lease else []
 
     async def _get_sandbox(self, resources: AsyncExitStack) -> None:
         if self._stage.harness_needs_sandbox or needs_sandbox(self._task):
@@ -136,8 +141,7 @@ class Attempt:
         async with self._services.harness.open(
             pb.HarnessInput(start=start), self._limits.outage_seconds, alone=self._losses.alone
         ) as job:
-            pulses = [self._lease.pulse] if self._lease else []
-            agent = AgentRun(job, tracer, self._limits.seconds, pulses)
+            agent = AgentRun(job, tracer, self._limits.seconds, self._pulses)
             try:
                 await agent.run()
             finally:
@@ -148,22 +152,23 @@ class Attempt:
         """False if the policy kept it from finishing, which leaves nothing for rewards to read."""
         if not live_task or pb.HOOK_KIND_FINALIZE not in self._hooks:
             return True
+        meter = StallMeter([live_task.link.pulse, *self._pulses])
         live_task.send(pb.TasksetInput(finalize=tracer.whole()))
         outcome = (await live_task.expect("outcome")).outcome
         self._task, trace = outcome.task, tracer.trace
         trace.info_json = outcome.info_json
         if outcome.floored:
-            floor = self._task.floor
-            trace.scores.add(
-                name="finalize", value=floor, weight=1, floored=True, error=outcome.floored
-            )
+            floor = pb.Score(name="finalize", value=self._task.floor, weight=1, floored=True)
+            floor.error = outcome.floored
+            scores.check_floor(floor, meter)
+            trace.scores.append(floor)
         else:
             trace.scores.extend(outcome.scores)
         return not outcome.floored
 
     async def _score(self, tracer: Tracer) -> None:
         if not self._hooks & {pb.HOOK_KIND_REWARD, pb.HOOK_KIND_METRIC}:
-            return
+            return None
         trace, limits = tracer.trace, self._limits
         request = pb.ScoringInput(
             task=self._task,
@@ -177,12 +182,7 @@ class Attempt:
                 async with self._services.scoring.open(
                     request, limits.outage_seconds, alone=self._losses.alone
                 ) as job:
-                    while output := await job.receive():
-                        if output.HasField("score"):
-                            trace.scores.append(output.score)
-                        else:
-                            trace.info_json = output.info_json
-                    return
+                    return await scores.collect(job, self._task, trace, self._pulses)
             except Failed as failed:
                 # Only scoring need be done again, unless it may have changed the sandbox.
                 if needs_sandbox(self._task) or not self._losses.forgive(failed):
@@ -201,14 +201,3 @@ class Attempt:
 
 def needs_sandbox(task: pb.Task) -> bool:
     return any(hook.uses_sandbox for hook in task.hooks)
-
-
-def _total(trace: pb.Trace) -> float:
-    rewards = [score for score in trace.scores if score.HasField("weight")]
-    if broken := [score for score in rewards if not score.HasField("value")]:
-        message = " ".join(f"The reward {score.name!r} failed: {score.error}" for score in broken)
-        raise Failed(pb.FAILURE_KIND_TASK, message)
-    total = sum(score.weight * score.value for score in rewards)
-    if not math.isfinite(total):
-        raise Failed(pb.FAILURE_KIND_TASK, f"The rewards add up to {total}.")
-    return total

@@ -56,6 +56,8 @@ async def _room(run: Run) -> None:
     while len(run.queue) >= config.concurrency or 0 < limit <= counts.groups - counts.acked_groups:
         run.moved.clear()
         await run.moved.wait()
+    if run.outage:
+        raise Failed(pb.FAILURE_KIND_OUTAGE, run.outage)
 
 
 def _check_same(before: str, now: str, offset: int) -> None:

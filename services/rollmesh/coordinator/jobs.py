@@ -64,7 +64,7 @@ class Link(Replica):
                         take = self._jobs.pop if item.job.ended else self._jobs.get
                         if outputs := take(item.job.id, None):
                             outputs.put_nowait(item)
-                    self.heard(response.free_capacity)
+                    self.heard(response.free_capacity, response.stalled_seconds)
             self.problem = "It closed the stream."
         except grpc.aio.AioRpcError as error:
             self.problem = f"{error.code().name}: {error.details()}"

@@ -30,6 +30,7 @@ MAX_SEED = 2**31  # every server takes seeds below it
 FIRST_BACKOFF_SECONDS = 0.5
 MAX_BACKOFF_SECONDS = 30.0
 OUTAGE_POLL_SECONDS = 1.0
+OUTAGE_MEMORY_SECONDS = 60.0  # longer than a try at connecting can take
 MAX_LABEL_CHARS = 64
 
 
@@ -50,6 +51,7 @@ class Model:
         self._context: int | None = None
         self._asking = asyncio.Lock()
         self._down_since: float | None = None
+        self._seen_down = 0.0
 
     async def context_length(self, limits: pb.Limits) -> int:
         """0 if the server does not say."""
@@ -88,6 +90,8 @@ class Model:
                     version,
                     span.server_label[:MAX_LABEL_CHARS],
                 )
+            if reply.versions[-1].server_label != reply.versions[0].server_label:
+                reply.versions[-1].policy_version = self._ledger.run.policy_version
             return reply
 
         return Answer(*await self._persist(once, request.session, limits))
@@ -97,19 +101,21 @@ class Model:
     ) -> tuple[T, int]:
         """Asks until it is answered, and says how many tries failed."""
         config, failures = self._ledger.run.config, 0
-        turn = first_turn = zlib.crc32(session.encode())
+        turn, unreachable = zlib.crc32(session.encode()), 0
         while True:
-            await self._ledger.unpaused.wait()
+            if self._ledger.run.paused:
+                await self._ledger.unpaused.wait()
+                self._down_since = None
             endpoints = config.model.endpoints or [self._own_policy or ""]
             try:
                 async with asyncio.timeout(limits.model_seconds):
                     result = await ask(endpoints[turn % len(endpoints)])
             except Unreachable as error:
-                turn += 1
-                if (turn - first_turn) % len(endpoints) == 0:
+                turn, unreachable = turn + 1, unreachable + 1
+                if unreachable % len(endpoints) == 0:
                     await self._wait_out(error, limits)
             except Transient as error:
-                self._down_since = None
+                turn, unreachable, self._down_since = turn + 1, 0, None
                 if self._ledger.run.paused:
                     continue  # a server may refuse or drop requests while its weights change
                 failures += 1
@@ -130,9 +136,9 @@ class Model:
     async def _wait_out(self, error: Unreachable, limits: pb.Limits) -> None:
         """The limit counts from when the outage began for the run, and not for each call."""
         if self._ledger.run.paused:
-            self._down_since = None
             return
-        if self._down_since is None:
+        unobserved, self._seen_down = time.monotonic() - self._seen_down, time.monotonic()
+        if self._down_since is None or unobserved > OUTAGE_MEMORY_SECONDS:
             self._down_since = time.monotonic()
             self._ledger.notice(f"Waiting up to {limits.outage_seconds:g} s for the model: {error}")
         if time.monotonic() - self._down_since >= limits.outage_seconds:

@@ -29,8 +29,8 @@ class Replica(abc.ABC):
     async def run(self) -> None:
         """Keeps in touch with it for ever, and calls `heard` each time that it answers."""
 
-    def heard(self, free: int) -> None:
-        self.pulse.beat()
+    def heard(self, free: int, stalled_seconds: float = 0) -> None:
+        self.pulse.beat(stalled_seconds)
         self.free = free
         if free:
             self._on_room()

@@ -31,6 +31,8 @@ class Run:
             for episode in group.episodes
             if episode.result is None
         )
+        self.outage: str | None = None
+        """Stops the feed, which would otherwise spend its whole taskset on failures."""
         self._running: dict[Episode, asyncio.Task[None]] = {}
 
     def start(self, prepared: Prepared) -> None:
@@ -73,6 +75,9 @@ class Run:
         self.moved.set()
 
     async def _play(self, stage: Stage, episode: Episode) -> None:
-        self.ledger.end(episode, await play(stage, episode))
+        ended = await play(stage, episode)
+        if ended.failure.kind == pb.FAILURE_KIND_OUTAGE:
+            self.outage = ended.failure.message
+        self.ledger.end(episode, ended)
         self._running.pop(episode, None)
         self.advance()

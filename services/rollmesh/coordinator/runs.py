@@ -21,6 +21,7 @@ from rollmesh.core.ids import new_run_id
 logger = logging.getLogger(__name__)
 
 RESUME_RETRY_SECONDS = 5.0
+UNLOAD_SECONDS = 1800.0
 _RUN_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 
 
@@ -32,6 +33,7 @@ class Runs:
         self._feeds: dict[str, asyncio.Task[None]] = {}
         self._starting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._background = Background()
+        self._background.spawn(self._unload_idle_runs())
 
     def get(self, run_id: str) -> Run:
         if run_id not in self._runs:
@@ -117,7 +119,7 @@ class Runs:
         state, feeding = run.state, self._feeds.get(run.state.id)
         wanted = state.config.HasField("feed") and (state.feed.error or not state.feed.ended)
         if wanted and (feeding is None or feeding.done()):
-            state.feed.ended, state.feed.error = False, ""
+            state.feed.ended, state.feed.error, run.outage = False, "", None
             self._log.save(state)
             self._feeds[state.id] = run.background.spawn(feed(run))
 
@@ -134,3 +136,13 @@ class Runs:
                     logger.warning("The run %s waits: %s", run_id, error)
                     self.get(run_id).ledger.notice(f"The run waits: {error}")
             await asyncio.sleep(RESUME_RETRY_SECONDS)
+
+    async def _unload_idle_runs(self) -> None:
+        """A tokenizer can take hundreds of megabytes. `started` loads it again."""
+        while True:
+            before = [(run, run.state.last_seq) for run in self._runs.values() if run.stage]
+            await asyncio.sleep(UNLOAD_SECONDS)
+            for run, last_seq in before:
+                async with self._starting[run.state.id]:
+                    if run.state.last_seq == last_seq and is_idle(run.state):
+                        await run.close()

@@ -69,6 +69,7 @@ class CoordinatorService:
     async def Submit(self, request: pb.SubmitRequest, context: Context) -> pb.SubmitResponse:
         async with refusing(context):
             accepted = await submit(await self._runs.started(request.run_id), request.groups)
+            await self._runs.started(request.run_id)  # in case it was unloaded in the meantime
             await self._log.flush()
             return pb.SubmitResponse(accepted=accepted)
 

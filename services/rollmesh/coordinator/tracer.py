@@ -77,7 +77,7 @@ class Tracer:
             prompt,
             sampling,
             seed,
-            session=f"{run.id}/{episode.id}",
+            session=f"{run.id}/{episode.id}/{episode.attempt}",
             cache_salt=self._cache_salt,
             stop_ids=renderer.stop_ids if renderer else (),
         )

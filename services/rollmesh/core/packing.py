@@ -120,7 +120,7 @@ def _describe(cls: type[Task], taskset_module: str) -> pb.Task:
     if cls.__module__ != taskset_module:
         name = f"{cls.__module__}:{name}"
     find_class(taskset_module, name)
-    if all(hook.kind == pb.HOOK_KIND_SETUP for hook in cls.__hooks__):
+    if not {pb.HOOK_KIND_REWARD, pb.HOOK_KIND_FINALIZE} & {hook.kind for hook in cls.__hooks__}:
         raise InputError(f"{cls.__name__} has no reward. Mark a method with @rollmesh.reward.")
     hooks = [
         pb.Hook(

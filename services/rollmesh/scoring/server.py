@@ -6,14 +6,15 @@ from rollmesh import v1 as pb
 from rollmesh.rpc.jobs import SCORING
 from rollmesh.rpc.serve import Listener
 from rollmesh.workers.front import serve_jobs
-from rollmesh.workers.supervisor import Pool
+from rollmesh.workers.supervisor import Placement, Pool
 
 
 def serve(listener: Listener, pool: Pool) -> AbstractAsyncContextManager[str]:
-    return serve_jobs(SCORING, "rollmesh.scoring.worker", listener, pool, _blocks)
+    return serve_jobs(SCORING, "rollmesh.scoring.worker", listener, pool, _place)
 
 
-def _blocks(item: pb.ScoringInput) -> bool:
+def _place(item: pb.ScoringInput) -> Placement:
     """A `def` reward gets a main thread, and can be killed without harming anyone else."""
     scoring = (pb.HOOK_KIND_REWARD, pb.HOOK_KIND_METRIC)
-    return any(hook.blocking and hook.kind in scoring for hook in item.task.hooks)
+    blocks = any(hook.blocking and hook.kind in scoring for hook in item.task.hooks)
+    return Placement.EXCLUSIVE if blocks else Placement.SHARED

@@ -6,13 +6,13 @@ from rollmesh import v1 as pb
 from rollmesh.rpc.jobs import TASKSET
 from rollmesh.rpc.serve import Listener
 from rollmesh.workers.front import serve_jobs
-from rollmesh.workers.supervisor import Pool
+from rollmesh.workers.supervisor import Placement, Pool
 
 
 def serve(listener: Listener, pool: Pool) -> AbstractAsyncContextManager[str]:
-    return serve_jobs(TASKSET, "rollmesh.taskset.worker", listener, pool, _loads_data)
+    return serve_jobs(TASKSET, "rollmesh.taskset.worker", listener, pool, _place)
 
 
-def _loads_data(item: pb.TasksetInput) -> bool:
+def _place(item: pb.TasksetInput) -> Placement:
     """Loading a dataset can hold the interpreter for minutes, which live tasks must not feel."""
-    return item.WhichOneof("kind") in ("describe", "list")
+    return Placement.SHARED if item.HasField("setup") else Placement.RESIDENT

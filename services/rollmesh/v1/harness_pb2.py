@@ -18,7 +18,7 @@ from rollmesh.v1 import task_pb2 as rollmesh_dot_v1_dot_task__pb2
 from rollmesh.v1 import trace_pb2 as rollmesh_dot_v1_dot_trace__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollmesh/v1/harness.proto\x12\x0brollmesh.v1\x1a\x15rollmesh/v1/job.proto\x1a\x19rollmesh/v1/runtime.proto\x1a\x16rollmesh/v1/task.proto\x1a\x17rollmesh/v1/trace.proto\"e\n\x10RunAgentsRequest\x12(\n\x05items\x18\x01 \x03(\x0b\x32\x19.rollmesh.v1.HarnessInput\x12\'\n\x08\x66ragment\x18\x02 \x01(\x0b\x32\x15.rollmesh.v1.Fragment\"~\n\x11RunAgentsResponse\x12)\n\x05items\x18\x01 \x03(\x0b\x32\x1a.rollmesh.v1.HarnessOutput\x12\'\n\x08\x66ragment\x18\x02 \x01(\x0b\x32\x15.rollmesh.v1.Fragment\x12\x15\n\rfree_capacity\x18\x03 \x01(\r\"\xb9\x01\n\x0cHarnessInput\x12$\n\x03job\x18\x01 \x01(\x0b\x32\x17.rollmesh.v1.JobControl\x12\'\n\x08\x64\x65scribe\x18\x02 \x01(\x0b\x32\x13.rollmesh.v1.PluginH\x00\x12(\n\x05start\x18\x03 \x01(\x0b\x32\x17.rollmesh.v1.StartAgentH\x00\x12(\n\x05reply\x18\x04 \x01(\x0b\x32\x17.rollmesh.v1.ModelReplyH\x00\x42\x06\n\x04kind\"\x80\x02\n\rHarnessOutput\x12#\n\x03job\x18\x01 \x01(\x0b\x32\x16.rollmesh.v1.JobStatus\x12\x36\n\x0b\x64\x65scription\x18\x02 \x01(\x0b\x32\x1f.rollmesh.v1.HarnessDescriptionH\x00\x12,\n\x07started\x18\x03 \x01(\x0b\x32\x19.rollmesh.v1.AgentStartedH\x00\x12,\n\x07request\x18\x04 \x01(\x0b\x32\x19.rollmesh.v1.ModelRequestH\x00\x12.\n\x08\x66inished\x18\x05 \x01(\x0b\x32\x1a.rollmesh.v1.AgentFinishedH\x00\x42\x06\n\x04kind\"e\n\x12HarnessDescription\x12$\n\x07harness\x18\x01 \x01(\x0b\x32\x13.rollmesh.v1.Plugin\x12\x15\n\rneeds_sandbox\x18\x02 \x01(\x08\x12\x12\n\nuses_tools\x18\x03 \x01(\x08\"\x7f\n\nStartAgent\x12$\n\x07harness\x18\x01 \x01(\x0b\x32\x13.rollmesh.v1.Plugin\x12$\n\x06prompt\x18\x02 \x03(\x0b\x32\x14.rollmesh.v1.Message\x12%\n\x07sandbox\x18\x03 \x01(\x0b\x32\x14.rollmesh.v1.Sandbox\"\x0e\n\x0c\x41gentStarted\"%\n\rAgentFinished\x12\x14\n\x0csandbox_died\x18\x01 \x01(\x08\"\xa0\x01\n\x0cModelRequest\x12\n\n\x02id\x18\x01 \x01(\r\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\r\x12&\n\x08messages\x18\x03 \x03(\x0b\x32\x14.rollmesh.v1.Message\x12$\n\x05tools\x18\x04 \x01(\x0b\x32\x15.rollmesh.v1.ToolList\x12\'\n\x08sampling\x18\x05 \x01(\x0b\x32\x15.rollmesh.v1.Sampling\",\n\x08ToolList\x12 \n\x05tools\x18\x01 \x03(\x0b\x32\x11.rollmesh.v1.Tool\"\x92\x01\n\nModelReply\x12\n\n\x02id\x18\x01 \x01(\r\x12\x11\n\trejection\x18\x02 \x01(\t\x12\x0c\n\x04node\x18\x03 \x01(\r\x12%\n\x07message\x18\x04 \x01(\x0b\x32\x14.rollmesh.v1.Message\x12\x30\n\rfinish_reason\x18\x05 \x01(\x0e\x32\x19.rollmesh.v1.FinishReason2`\n\x0eHarnessService\x12N\n\tRunAgents\x12\x1d.rollmesh.v1.RunAgentsRequest\x1a\x1e.rollmesh.v1.RunAgentsResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollmesh/v1/harness.proto\x12\x0brollmesh.v1\x1a\x15rollmesh/v1/job.proto\x1a\x19rollmesh/v1/runtime.proto\x1a\x16rollmesh/v1/task.proto\x1a\x17rollmesh/v1/trace.proto\"e\n\x10RunAgentsRequest\x12(\n\x05items\x18\x01 \x03(\x0b\x32\x19.rollmesh.v1.HarnessInput\x12\'\n\x08\x66ragment\x18\x02 \x01(\x0b\x32\x15.rollmesh.v1.Fragment\"\x97\x01\n\x11RunAgentsResponse\x12)\n\x05items\x18\x01 \x03(\x0b\x32\x1a.rollmesh.v1.HarnessOutput\x12\'\n\x08\x66ragment\x18\x02 \x01(\x0b\x32\x15.rollmesh.v1.Fragment\x12\x15\n\rfree_capacity\x18\x03 \x01(\r\x12\x17\n\x0fstalled_seconds\x18\x04 \x01(\x01\"\xb9\x01\n\x0cHarnessInput\x12$\n\x03job\x18\x01 \x01(\x0b\x32\x17.rollmesh.v1.JobControl\x12\'\n\x08\x64\x65scribe\x18\x02 \x01(\x0b\x32\x13.rollmesh.v1.PluginH\x00\x12(\n\x05start\x18\x03 \x01(\x0b\x32\x17.rollmesh.v1.StartAgentH\x00\x12(\n\x05reply\x18\x04 \x01(\x0b\x32\x17.rollmesh.v1.ModelReplyH\x00\x42\x06\n\x04kind\"\x80\x02\n\rHarnessOutput\x12#\n\x03job\x18\x01 \x01(\x0b\x32\x16.rollmesh.v1.JobStatus\x12\x36\n\x0b\x64\x65scription\x18\x02 \x01(\x0b\x32\x1f.rollmesh.v1.HarnessDescriptionH\x00\x12,\n\x07started\x18\x03 \x01(\x0b\x32\x19.rollmesh.v1.AgentStartedH\x00\x12,\n\x07request\x18\x04 \x01(\x0b\x32\x19.rollmesh.v1.ModelRequestH\x00\x12.\n\x08\x66inished\x18\x05 \x01(\x0b\x32\x1a.rollmesh.v1.AgentFinishedH\x00\x42\x06\n\x04kind\"e\n\x12HarnessDescription\x12$\n\x07harness\x18\x01 \x01(\x0b\x32\x13.rollmesh.v1.Plugin\x12\x15\n\rneeds_sandbox\x18\x02 \x01(\x08\x12\x12\n\nuses_tools\x18\x03 \x01(\x08\"\x7f\n\nStartAgent\x12$\n\x07harness\x18\x01 \x01(\x0b\x32\x13.rollmesh.v1.Plugin\x12$\n\x06prompt\x18\x02 \x03(\x0b\x32\x14.rollmesh.v1.Message\x12%\n\x07sandbox\x18\x03 \x01(\x0b\x32\x14.rollmesh.v1.Sandbox\"\x0e\n\x0c\x41gentStarted\"%\n\rAgentFinished\x12\x14\n\x0csandbox_died\x18\x01 \x01(\x08\"\xa0\x01\n\x0cModelRequest\x12\n\n\x02id\x18\x01 \x01(\r\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\r\x12&\n\x08messages\x18\x03 \x03(\x0b\x32\x14.rollmesh.v1.Message\x12$\n\x05tools\x18\x04 \x01(\x0b\x32\x15.rollmesh.v1.ToolList\x12\'\n\x08sampling\x18\x05 \x01(\x0b\x32\x15.rollmesh.v1.Sampling\",\n\x08ToolList\x12 \n\x05tools\x18\x01 \x03(\x0b\x32\x11.rollmesh.v1.Tool\"\x92\x01\n\nModelReply\x12\n\n\x02id\x18\x01 \x01(\r\x12\x11\n\trejection\x18\x02 \x01(\t\x12\x0c\n\x04node\x18\x03 \x01(\r\x12%\n\x07message\x18\x04 \x01(\x0b\x32\x14.rollmesh.v1.Message\x12\x30\n\rfinish_reason\x18\x05 \x01(\x0e\x32\x19.rollmesh.v1.FinishReason2`\n\x0eHarnessService\x12N\n\tRunAgents\x12\x1d.rollmesh.v1.RunAgentsRequest\x1a\x1e.rollmesh.v1.RunAgentsResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -27,26 +27,26 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_RUNAGENTSREQUEST']._serialized_start=141
   _globals['_RUNAGENTSREQUEST']._serialized_end=242
-  _globals['_RUNAGENTSRESPONSE']._serialized_start=244
-  _globals['_RUNAGENTSRESPONSE']._serialized_end=370
-  _globals['_HARNESSINPUT']._serialized_start=373
-  _globals['_HARNESSINPUT']._serialized_end=558
-  _globals['_HARNESSOUTPUT']._serialized_start=561
-  _globals['_HARNESSOUTPUT']._serialized_end=817
-  _globals['_HARNESSDESCRIPTION']._serialized_start=819
-  _globals['_HARNESSDESCRIPTION']._serialized_end=920
-  _globals['_STARTAGENT']._serialized_start=922
-  _globals['_STARTAGENT']._serialized_end=1049
-  _globals['_AGENTSTARTED']._serialized_start=1051
-  _globals['_AGENTSTARTED']._serialized_end=1065
-  _globals['_AGENTFINISHED']._serialized_start=1067
-  _globals['_AGENTFINISHED']._serialized_end=1104
-  _globals['_MODELREQUEST']._serialized_start=1107
-  _globals['_MODELREQUEST']._serialized_end=1267
-  _globals['_TOOLLIST']._serialized_start=1269
-  _globals['_TOOLLIST']._serialized_end=1313
-  _globals['_MODELREPLY']._serialized_start=1316
-  _globals['_MODELREPLY']._serialized_end=1462
-  _globals['_HARNESSSERVICE']._serialized_start=1464
-  _globals['_HARNESSSERVICE']._serialized_end=1560
+  _globals['_RUNAGENTSRESPONSE']._serialized_start=245
+  _globals['_RUNAGENTSRESPONSE']._serialized_end=396
+  _globals['_HARNESSINPUT']._serialized_start=399
+  _globals['_HARNESSINPUT']._serialized_end=584
+  _globals['_HARNESSOUTPUT']._serialized_start=587
+  _globals['_HARNESSOUTPUT']._serialized_end=843
+  _globals['_HARNESSDESCRIPTION']._serialized_start=845
+  _globals['_HARNESSDESCRIPTION']._serialized_end=946
+  _globals['_STARTAGENT']._serialized_start=948
+  _globals['_STARTAGENT']._serialized_end=1075
+  _globals['_AGENTSTARTED']._serialized_start=1077
+  _globals['_AGENTSTARTED']._serialized_end=1091
+  _globals['_AGENTFINISHED']._serialized_start=1093
+  _globals['_AGENTFINISHED']._serialized_end=1130
+  _globals['_MODELREQUEST']._serialized_start=1133
+  _globals['_MODELREQUEST']._serialized_end=1293
+  _globals['_TOOLLIST']._serialized_start=1295
+  _globals['_TOOLLIST']._serialized_end=1339
+  _globals['_MODELREPLY']._serialized_start=1342
+  _globals['_MODELREPLY']._serialized_end=1488
+  _globals['_HARNESSSERVICE']._serialized_start=1490
+  _globals['_HARNESSSERVICE']._serialized_end=1586
 # @@protoc_insertion_point(module_scope)

@@ -18,14 +18,16 @@ class RunAgentsRequest(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[HarnessInput, _Mapping]]] = ..., fragment: _Optional[_Union[_job_pb2.Fragment, _Mapping]] = ...) -> None: ...
 
 class RunAgentsResponse(_message.Message):
-    __slots__ = ("items", "fragment", "free_capacity")
+    __slots__ = ("items", "fragment", "free_capacity", "stalled_seconds")
     ITEMS_FIELD_NUMBER: _ClassVar[int]
     FRAGMENT_FIELD_NUMBER: _ClassVar[int]
     FREE_CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    STALLED_SECONDS_FIELD_NUMBER: _ClassVar[int]
     items: _containers.RepeatedCompositeFieldContainer[HarnessOutput]
     fragment: _job_pb2.Fragment
     free_capacity: int
-    def __init__(self, items: _Optional[_Iterable[_Union[HarnessOutput, _Mapping]]] = ..., fragment: _Optional[_Union[_job_pb2.Fragment, _Mapping]] = ..., free_capacity: _Optional[int] = ...) -> None: ...
+    stalled_seconds: float
+    def __init__(self, items: _Optional[_Iterable[_Union[HarnessOutput, _Mapping]]] = ..., fragment: _Optional[_Union[_job_pb2.Fragment, _Mapping]] = ..., free_capacity: _Optional[int] = ..., stalled_seconds: _Optional[float] = ...) -> None: ...
 
 class HarnessInput(_message.Message):
     __slots__ = ("job", "describe", "start", "reply")

@@ -13,7 +13,7 @@ from rollmesh.core.errors import Failed
 from rollmesh.rpc.jobs import HEARTBEAT_SECONDS, RESOURCE_EXHAUSTED, Inbox, JobService, Outbox
 from rollmesh.rpc.serve import Listener, serving
 from rollmesh.rpc.status import Context, refusing
-from rollmesh.workers.supervisor import Job, Pool, Supervisor
+from rollmesh.workers.supervisor import Job, Placement, Pool, Supervisor
 
 
 @asynccontextmanager
@@ -22,13 +22,13 @@ async def serve_jobs(
     worker_module: str,
     listener: Listener,
     pool: Pool,
-    is_exclusive: Callable[[Any], bool] = lambda item: False,
+    place: Callable[[Any], Placement] = lambda item: Placement.SHARED,
 ) -> AsyncIterator[str]:
-    """`is_exclusive` says, from a job's first item, whether it needs a worker to itself."""
+    """`place` says, from a job's first item, what kind of worker it needs."""
     supervisor = Supervisor(worker_module, pool)
 
     async def handle(requests: AsyncIterator[Any], context: Context) -> None:
-        await _Stream(service, supervisor, is_exclusive).serve(requests, context)
+        await _Stream(service, supervisor, place).serve(requests, context)
 
     name, servicer = f"{service.name.title()}Service", SimpleNamespace(**{service.method: handle})
     async with (
@@ -43,11 +43,11 @@ class _Stream:
         self,
         service: JobService[Any, Any],
         supervisor: Supervisor,
-        is_exclusive: Callable[[Any], bool],
+        place: Callable[[Any], Placement],
     ) -> None:
         self._service = service
         self._supervisor = supervisor
-        self._is_exclusive = is_exclusive
+        self._place = place
         self._outbox = Outbox(service.response)
         self._jobs: dict[int, Job] = {}
 
@@ -66,6 +66,7 @@ class _Stream:
         while True:
             for response in await self._outbox.take():
                 response.free_capacity = self._supervisor.free_capacity
+                response.stalled_seconds = self._supervisor.stalled_seconds
                 await context.write(response)
 
     async def _beat(self) -> None:
@@ -82,10 +83,12 @@ class _Stream:
             status = pb.JobStatus(id=control.id, ended=True, refusal=RESOURCE_EXHAUSTED)
             self._outbox.put(self._service.output(job=status))
         elif control.open:
+            placement = self._place(item)
+            isolate = control.alone and placement is Placement.SHARED
             job = self._jobs[control.id] = Job(
                 deliver=functools.partial(self._deliver, control.id),
                 end=functools.partial(self._end, control.id),
-                exclusive=control.alone or self._is_exclusive(item),
+                placement=Placement.EXCLUSIVE if isolate else placement,
                 on_trial=control.alone,
             )
             self._supervisor.open(job, item.SerializeToString())

@@ -1,6 +1,7 @@
 """Places jobs on workers, enforces their deadlines, and decides who is to blame for a death."""
 
 import asyncio
+import enum
 import itertools
 import time
 from collections import deque
@@ -30,6 +31,16 @@ class Pool:
     """Counting those that a job has to itself."""
     capacity: int = 50_000
     """Jobs, running or waiting."""
+    frozen_seconds: float = 120
+    """How long a worker may be silent when no deadline accounts for it."""
+
+
+class Placement(enum.Enum):
+    SHARED = enum.auto()
+    EXCLUSIVE = enum.auto()
+    """A worker to itself, for which it may have to wait."""
+    RESIDENT = enum.auto()
+    """The same, outside `max_workers`: it may stay for days, and nothing must wait for it."""
 
 
 @dataclass(eq=False)
@@ -37,8 +48,7 @@ class Job:
     deliver: Callable[[bytes], None]
     """Passes on an item from the worker."""
     end: Callable[[bytes | Failed], None]
-    exclusive: bool
-    """Needs a worker to itself."""
+    placement: Placement
     on_trial: bool
     """Was under suspicion once, and has been given a worker to itself to settle it."""
     key: int = field(default_factory=itertools.count(1).__next__)
@@ -60,8 +70,9 @@ class Worker:
     jobs: dict[int, Job] = field(default_factory=dict)
     deadlines: dict[int, Deadline] = field(default_factory=dict)
     """For the jobs that are inside users' code."""
-    exclusive: bool = False
+    placement: Placement = Placement.SHARED
     ready: bool = False
+    silent_seconds: float = 0
     retired: bool = False
     idle_since: float = field(default_factory=time.monotonic)
 
@@ -75,6 +86,7 @@ class Supervisor:
         self._grown_at = 0.0
         self._tasks = asyncio.TaskGroup()
         self.free_capacity = pool.capacity
+        self.stalled_seconds = 0.0
 
     async def run(self) -> None:
         async with self._tasks:
@@ -83,14 +95,18 @@ class Supervisor:
                 await asyncio.sleep(TICK_SECONDS)
                 for worker in self._workers[:]:
                     self._count_down(worker)
+                if any(worker.silent_seconds > 2 * wire.BEAT_SECONDS for worker in self._sharing()):
+                    self.stalled_seconds += TICK_SECONDS
                 self._grow_or_shrink()
 
     def open(self, job: Job, item: bytes) -> None:
         self.free_capacity -= 1
         job.backlog.append(item)
-        if job.exclusive:
+        if job.placement is Placement.EXCLUSIVE:
             self._waiting.append(job)
             self._dispatch()
+        elif job.placement is Placement.RESIDENT:
+            self._assign(job, self._idle_worker() or self._start_worker())
         else:
             self._assign(job, self._shared_worker())
 
@@ -110,8 +126,11 @@ class Supervisor:
             complaint = f"It did not stop within {CANCEL_SECONDS:g} s of being told to."
             job.worker.deadlines.setdefault(job.key, Deadline(CANCEL_SECONDS, complaint))
 
+    def _sharing(self) -> list[Worker]:
+        return [w for w in self._workers if w.jobs and w.placement is Placement.SHARED]
+
     def _shared_worker(self) -> Worker:
-        sharing = [worker for worker in self._workers if worker.jobs and not worker.exclusive]
+        sharing = self._sharing()
         if len(sharing) >= self._pool.shared_workers:
             return min(sharing, key=lambda worker: len(worker.jobs))
         return self._idle_worker() or self._start_worker()
@@ -124,10 +143,10 @@ class Supervisor:
             self._assign(self._waiting.popleft(), worker)
 
     def _assign(self, job: Job, worker: Worker) -> None:
-        job.worker, worker.jobs[job.key], worker.exclusive = worker, job, job.exclusive
+        job.worker, worker.jobs[job.key], worker.placement = worker, job, job.placement
         first, *rest = job.backlog
         job.backlog.clear()
-        opening = Kind.OPEN_EXCLUSIVE if job.exclusive else Kind.OPEN
+        opening = Kind.OPEN if job.placement is Placement.SHARED else Kind.OPEN_EXCLUSIVE
         worker.process.send(wire.pack(opening, job.key, first))
         for item in rest:
             self.send(job, item)
@@ -137,7 +156,8 @@ class Supervisor:
         if self._waiting:
             waited = now - max(self._waiting[0].opened_at, self._grown_at)
             starting = any(not worker.ready for worker in self._workers)
-            room = len(self._workers) < self._pool.max_workers
+            counted = sum(worker.placement is not Placement.RESIDENT for worker in self._workers)
+            room = counted < self._pool.max_workers
             if waited > PATIENCE_SECONDS and room and not starting:
                 self._start_worker()
                 self._dispatch()
@@ -153,25 +173,29 @@ class Supervisor:
 
     def _receive(self, worker: Worker, frame: wire.Frame) -> None:
         job = worker.jobs.get(frame.key)
-        if frame.kind == Kind.READY:
+        worker.silent_seconds = 0
+        if not worker.ready:
             worker.ready, self._grown_at = True, time.monotonic()
-        elif frame.kind == Kind.RETIRE:
+        if frame.kind == Kind.RETIRE:
             self._retire(worker)
-        elif job is None:
-            pass  # it was ended here first
-        elif frame.kind == Kind.ITEM:
+        if job is None:
+            return
+        if frame.kind == Kind.ITEM:
             job.deliver(frame.payload)
         elif frame.kind == Kind.ENTER:
             seconds, _, complaint = frame.payload.decode().partition(" ")
             worker.deadlines[job.key] = Deadline(float(seconds) + GRACE_SECONDS, complaint)
         elif frame.kind == Kind.LEAVE:
             worker.deadlines.pop(job.key, None)
-        elif frame.kind == Kind.END:
+        elif frame.kind in (Kind.END, Kind.RETIRE):
             self._end(job, frame.payload)
             self._dispatch()
 
     def _count_down(self, worker: Worker) -> None:
         # By ticks and not by the clock, so that a freeze of the whole service blames nobody.
+        worker.silent_seconds += TICK_SECONDS
+        if worker.silent_seconds > self._pool.frozen_seconds and not worker.deadlines:
+            self._lose(worker, "froze, and was killed")
         for key, deadline in worker.deadlines.items():
             deadline.seconds_left -= TICK_SECONDS if worker.ready else 0
             if deadline.seconds_left < 0:
@@ -192,7 +216,8 @@ class Supervisor:
             if job.on_trial and not explained:
                 failed = Failed(pb.FAILURE_KIND_CRASH, f"The process that ran only this {how}.")
             else:
-                suspect = not explained and (job.key in worker.deadlines or job.exclusive)
+                alone = job.placement is not Placement.SHARED
+                suspect = not explained and (job.key in worker.deadlines or alone)
                 failed = Failed(pb.FAILURE_KIND_LOST, f"A worker {how}.", suspect=suspect)
             self._end(job, failed)
 

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+BEAT_SECONDS = 0.25
 _HEADER = struct.Struct("<BQI")
 
 
@@ -15,15 +16,18 @@ class Kind(enum.IntEnum):
     """To the worker: a job's first item."""
     OPEN_EXCLUSIVE = enum.auto()
     """The same, with the promise that no other job comes until it ends."""
-    READY = enum.auto()
-    """The worker has started."""
+    BEAT = enum.auto()
+    """The worker's event loop is running."""
     ENTER = enum.auto()
     """The job is entering users' code. The payload is its deadline in seconds, and its name."""
     LEAVE = enum.auto()
     END = enum.auto()
     """The job's last item."""
     RETIRE = enum.auto()
-    """The worker is stuck with a thread that it cannot stop, and asks to be killed."""
+    """The worker is stuck with a thread that it cannot stop, and asks to be killed.
+
+    With a key, it is also that job's END.
+    """
 
 
 class Frame(NamedTuple):

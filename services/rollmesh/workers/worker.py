@@ -40,6 +40,9 @@ class Job(Generic[In, Out]):
         self._key = key
         self._exclusive = exclusive
         self.inputs: asyncio.Queue[In] = asyncio.Queue()
+        self.cancelled = False
+        self.stuck = False
+        """It leaves behind a thread that is out of time."""
 
     def send(self, item: Out) -> None:
         self._worker.send(Kind.ITEM, self._key, item.SerializeToString())
@@ -88,8 +91,8 @@ class Job(Generic[In, Out]):
             result, error = await asyncio.shield(outcome)
         except asyncio.CancelledError:
             # A thread cannot be stopped. While others depend on this worker, it gets its time.
-            if self._exclusive:
-                retire_if_stuck()
+            if self._exclusive or loop.time() > deadline - 0.1:
+                self.stuck = not outcome.done()
             else:
                 loop.call_at(deadline, retire_if_stuck)
             raise
@@ -118,8 +121,9 @@ class _Worker:
         # Not a transport: `flush` must have written everything by the time it returns.
         asyncio.get_running_loop().add_reader(self._channel.fileno(), self._read)
         self._channel.setblocking(True)
-        self.send(Kind.READY)
-        await asyncio.Event().wait()
+        while True:
+            self.send(Kind.BEAT)
+            await asyncio.sleep(wire.BEAT_SECONDS)
 
     def send(self, kind: Kind, key: int = 0, payload: bytes = b"") -> None:
         if not self._unsent:
@@ -146,12 +150,17 @@ class _Worker:
                 self._open(frame.key, frame.kind == Kind.OPEN_EXCLUSIVE, item)
             elif frame.key in self._jobs:
                 job, task = self._jobs[frame.key]
-                task.cancel() if item.job.cancel else job.inputs.put_nowait(item)
+                if item.job.cancel:
+                    job.cancelled = True
+                    task.cancel()
+                else:
+                    job.inputs.put_nowait(item)
 
     def _open(self, key: int, exclusive: bool, first: Any) -> None:
         def ended(task: asyncio.Task[bytes]) -> None:
             del self._jobs[key]
-            self.send(Kind.END, key, b"" if task.cancelled() else task.result())
+            last = b"" if task.cancelled() else task.result()
+            self.send(Kind.RETIRE if job.stuck else Kind.END, key, last)
 
         job: Job[Any, Any] = Job(self, key, exclusive)
         task = asyncio.create_task(self._run(job, first))
@@ -165,7 +174,7 @@ class _Worker:
         except Failed as error:
             failed = error
         except BaseException as error:
-            if (task := asyncio.current_task()) and task.cancelling():
+            if job.cancelled:
                 return b""
             failed = Failed(self._blame, explain(error))
         return bytes(self._output(job=pb.JobStatus(failure=failed.failure())).SerializeToString())

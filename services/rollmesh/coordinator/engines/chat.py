@@ -18,6 +18,9 @@ from rollmesh.core.messages import (
 )
 from rollmesh.core.settings import json_object
 
+_BROKEN_OFF = (None, "abort", "error", "content_filter", "insufficient_system_resource")
+_OUT_OF_TOKENS = ("length", "max_tokens", "model_length", "repetition")
+
 
 class ChatEngine(HttpEngine):
     has_tokens: ClassVar[bool] = False
@@ -68,8 +71,8 @@ def _wire(vertex: Vertex) -> bytes:
 def _reply(body: Any) -> Reply:
     choice, usage = body["choices"][0], body.get("usage") or {}
     finish = choice.get("finish_reason")
-    if finish in ("abort", "error", "insufficient_system_resource"):
-        raise Transient(f"The server broke off the reply: {finish}")
+    if finish in _BROKEN_OFF:
+        raise Transient(f"The server broke off the reply, with the finish reason {finish!r}.")
     row = choice["message"]
     message = message_from_dict(
         row | {"role": "assistant", "content": row.get("content") or row.get("refusal")}
@@ -78,7 +81,7 @@ def _reply(body: Any) -> Reply:
         parsed = parse_reply(message.content, (), thinking=False)
         message.reasoning, message.content = parsed.reasoning, parsed.content
     return Reply(
-        pb.FINISH_REASON_LENGTH if finish == "length" else pb.FINISH_REASON_STOP,
+        pb.FINISH_REASON_LENGTH if finish in _OUT_OF_TOKENS else pb.FINISH_REASON_STOP,
         pb.Usage(
             prompt_tokens=usage.get("prompt_tokens"),
             completion_tokens=usage.get("completion_tokens"),

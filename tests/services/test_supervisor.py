@@ -1,0 +1,21 @@
+import asyncio
+import signal
+
+import psutil
+
+from rollmesh import v1 as pb
+from rollmesh.core.background import running
+from rollmesh.workers.supervisor import Job, Placement, Pool, Supervisor
+
+
+async def test_a_worker_that_freezes_outside_any_deadline_is_killed():
+    supervisor = Supervisor("rollmesh.scoring.worker", Pool(frozen_seconds=2))
+    before, ended = set(psutil.Process().children()), asyncio.Future()
+    async with running(supervisor.run()):
+        while not (workers := set(psutil.Process().children()) - before):
+            await asyncio.sleep(0.01)
+        (worker,) = workers
+        worker.send_signal(signal.SIGSTOP)
+        supervisor.open(Job(print, ended.set_result, Placement.SHARED, on_trial=False), b"")
+        assert (await ended).kind == pb.FAILURE_KIND_LOST
+    assert supervisor.stalled_seconds > 0 and not worker.is_running()
