@@ -88,7 +88,7 @@ def test_when_every_episode_fails_the_summary_gives_the_causes(model):
             "bad.py:3: Unknown",
         ),
         ("import rollmesh as rm\n@rm.taskset\ndef f(): return []", "gave no tasks"),
-        ("def f(:", "bad.py, line 1"),
+        ("def f(:", "bad.py:1: SyntaxError"),
     ],
 )
 def test_a_bad_taskset_is_refused_before_any_model_call(model, tmp_path, source, complaint):

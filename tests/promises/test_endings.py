@@ -201,6 +201,18 @@ def test_a_long_outage_stops_the_feed_instead_of_failing_all_its_tasks(new_run, 
     assert "No model endpoint" in run.state().feed.error
 
 
+def test_a_feed_stops_when_everything_is_refused(new_run, model):
+    model.script = lambda call: Answer("No", status=400)
+    run = new_run(engine="chat", feed={})
+    assert 256 <= len(list(run.groups(until_idle=True))) <= 256 + 2 * 64
+    assert "in a row" in run.state().feed.error
+
+
+def test_a_harness_that_never_asks_the_model_is_not_scored(new_run):
+    played = play(new_run(harness=f"{HARNESSES}:Idle"))
+    assert_failed(played, pb.FAILURE_KIND_HARNESS, pb.PHASE_AGENT, "without a reply")
+
+
 def test_a_pause_does_not_count_as_an_outage(new_run, absent):
     server = {"endpoints": [absent.url], "skip_check": True}
     run = new_run(engine="chat", model=server, limits={"outage_seconds": 2})

@@ -223,3 +223,39 @@ async def test_the_async_client_gives_what_the_blocking_one_does(cluster, model,
     assert events == list(blocking.events(until_idle=True))
     assert ids_of(groups) == ids_of(blocking.groups(until_idle=True))
     assert [len(group.samples) for group in groups] == [0, 2, 2]
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_each_project_gets_its_own_helpers_as_they_are_now(new_run, tmp_path, kind):
+    source = f"""import rollmesh as rm, utils
+class Fixed(rm.Task):
+    @rm.reward
+    {kind} constant(self):
+        import late
+        return utils.VALUE + late.VALUE
+@rm.taskset
+def one(): yield Fixed(prompt="hello")
+"""
+
+    def project(name, value):
+        (tmp_path / name).mkdir(exist_ok=True)
+        (tmp_path / name / "tasks.py").write_text(source)
+        for helper in ("utils.py", "late.py"):
+            (tmp_path / name / helper).write_text(f"VALUE = {value}")
+        run = new_run(taskset=tmp_path / name / "tasks.py")
+        return run, next(run.tasks())
+
+    first, second = project("a", 1), project("b", 2)
+    assert [play(*each).ended.reward for each in (first, second, first)] == [2, 4, 2]
+    edited = project("a", 30)
+    assert play(*edited).ended.reward == 60
+    assert edited[0].state().config.taskset != first[0].state().config.taskset
+
+
+def test_an_edited_data_file_cannot_continue_a_run(new_run, tmp_path):
+    file = tmp_path / "qa.csv"
+    file.write_text("id,prompt,answer\n1,hello,right\n")
+    new_run(run_id="data-edit", taskset=file)
+    file.write_text("id,prompt,answer\n1,hello,wrong\n")
+    with pytest.raises(Conflict, match="the source of the taskset has changed"):
+        new_run(run_id="data-edit", taskset=file)

@@ -146,3 +146,15 @@ def one(): yield Slow(prompt="hello")
     assert [ended.reward for ended in play(run, next(run.tasks()), 8).of("episode_ended")] == [
         1
     ] * 8
+
+
+def test_a_missing_await_on_the_sandbox_fails_the_episode(new_run):
+    played = play(new_run(runtime="subprocess"), task("Hasty"))
+    assert_failed(played, pb.FAILURE_KIND_TASK, pb.PHASE_SETUP, "without `await`")
+
+
+def test_reading_a_file_stops_at_its_cap(new_run):
+    prompts = [f"$ printf {text} > made\ndone" for text in ("1234", "12345")]
+    fits, too_large = play_all(new_run(**BASH), [task("Reader", prompt) for prompt in prompts])
+    assert_scored(fits, 4)
+    assert_failed(too_large, pb.FAILURE_KIND_TASK, SCORING, "larger than max_bytes")

@@ -92,3 +92,8 @@ class Broken(rm.Harness):
     async def run(self, agent):
         await agent.conversation().send(*agent.prompt)
         raise KeyError("oops")
+
+
+class Idle(rm.Harness):
+    async def run(self, agent):
+        pass

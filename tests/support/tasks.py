@@ -145,6 +145,17 @@ class Gated(rm.Task):
         return 1
 
 
+class Hasty(Echo):
+    async def setup(self, sandbox):
+        sandbox.write("given", "never written").close()
+
+
+class Reader(rm.Task):
+    @rm.reward
+    def short(self, sandbox):
+        return len(sandbox.read("made", max_bytes=4))
+
+
 class Forgetful(Echo):
     def setup(self):
         self.game = object()

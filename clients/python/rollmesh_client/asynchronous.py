@@ -100,13 +100,7 @@ class AsyncRun:
         concurrency: int | None = None,
         endpoints: Sequence[str] = (),
     ) -> pb.Run:
-        request = pb.UpdateRunRequest(
-            run_id=self.id,
-            paused=paused,  # type: ignore[arg-type]
-            policy_version=policy_version,
-            concurrency=concurrency,
-            endpoints=endpoints,
-        )
+        request = requests.update_run(self.id, paused, policy_version, concurrency, endpoints)
         run: pb.Run = (await self._unary(self._stub.UpdateRun, request)).run
         return run
 

@@ -60,6 +60,17 @@ def create_run(run_id: str | None, given: Mapping[str, Any]) -> pb.CreateRunRequ
     return pb.CreateRunRequest(run_id=run_id or new_run_id(), config=config)
 
 
+def update_run(
+    run_id: str,
+    paused: bool | None,
+    policy_version: int | None,
+    concurrency: int | None,
+    endpoints: Sequence[str],
+) -> pb.UpdateRunRequest:
+    changes = {"paused": paused, "policy_version": policy_version, "concurrency": concurrency}
+    return settings.build(pb.UpdateRunRequest, changes | {"run_id": run_id, "endpoints": endpoints})
+
+
 def list_tasks(
     run_id: str, split: Split, offset: int, limit: int | None, shuffle_seed: int | None
 ) -> pb.ListTasksRequest:

@@ -39,8 +39,10 @@ def plan(
 ) -> Evaluation:
     stored = _stored_runs(folder) if folder else []
     if resume:
-        if not folder or len(stored) != 1:
-            raise InputError("--resume needs -o DIR, the folder that one earlier evaluation wrote.")
+        if not folder:
+            raise InputError("--resume needs -o DIR, the folder that the evaluation wrote.")
+        if len(stored) != 1:
+            raise InputError(f"{folder} holds {len(stored)} runs, and --resume needs exactly one.")
         if (folder / SERVER_FILE).exists():
             server = server or (folder / SERVER_FILE).read_text()
         elif server:
@@ -55,6 +57,8 @@ def plan(
     config = settings.build(pb.RunConfig, nested)
     if not config.taskset.id:
         raise InputError("Name a taskset: rollmesh eval TASKSET. `rollmesh list` shows some.")
+    if config.taskset.id.endswith(".toml"):
+        raise InputError(f"To read settings from a file, use --config {config.taskset.id}")
     if config.feed.HasField("max_unacked_groups"):
         raise InputError(
             "feed.max_unacked_groups is for trainers: an evaluation acknowledges none."
@@ -89,8 +93,7 @@ def evaluate(job: Evaluation, pass_reward: float, *, as_json: bool) -> int:
     if state.feed.error:
         if not summary.submitted and not existed:
             shutil.rmtree(job.folder)
-        outage = any(failure["kind"] == "outage" for failure in figures["failures"])
-        raise (Unavailable if outage else InputError)(state.feed.error)
+        raise (Unavailable if figures["failed"] else InputError)(state.feed.error)
     return 0 if figures["scored"] == figures["episodes"] else 1
 
 

@@ -34,13 +34,13 @@ def showing_progress(summary: Summary, expected: int) -> Iterator[Callable[[], N
         yield lambda: display.update(
             bar,
             completed=summary.statuses.total(),
-            total=max(expected, summary.submitted) or None,
+            total=summary.submitted if summary.all_submitted else expected or None,
             description=_status(summary),
         )
 
 
 def summary_text(figures: Mapping[str, Any]) -> str:
-    counts = ("scored", "failed", "cancelled", "unfinished")
+    counts = ("scored", "failed", "cancelled")
     rows = [
         ("run", f"{figures['run']} in {figures['output']}"),
         (

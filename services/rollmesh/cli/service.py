@@ -36,10 +36,13 @@ def run_service(spec: Spec, on_ready: Callable[[str], None], lifeline: int | Non
 async def _serve(spec: Spec, on_ready: Callable[[str], None], lifeline: int | None) -> None:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task
+    stopping, ready = asyncio.Event(), False
 
     def stop() -> None:
-        if not task.cancelling():
+        # gRPC cannot be interrupted cleanly as it starts, but loading a model may take minutes.
+        if spec.service == "policy" and not ready and not stopping.is_set():
             task.cancel()
+        stopping.set()
         if lifeline is not None:
             loop.remove_reader(lifeline)
 
@@ -50,8 +53,9 @@ async def _serve(spec: Spec, on_ready: Callable[[str], None], lifeline: int | No
     with suppress(asyncio.CancelledError):
         async with _server(spec) as address:
             gc.freeze()  # what has been loaded so far stays, so collections need not visit it
+            ready = True
             on_ready(address)
-            await asyncio.Event().wait()
+            await stopping.wait()
 
 
 def _server(spec: Spec) -> AbstractAsyncContextManager[str]:

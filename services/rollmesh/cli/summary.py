@@ -1,6 +1,7 @@
 """The figures of an evaluation, kept up to date event by event in constant memory."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,15 @@ from typing import Any
 from rollmesh import v1 as pb
 from rollmesh.core.settings import short_name
 
-KINDS = ("group_submitted", "attempt_abandoned", "episode_ended", "group_ended", "notice")
+KINDS = (
+    "group_submitted",
+    "attempt_abandoned",
+    "episode_ended",
+    "group_ended",
+    "feed_ended",
+    "notice",
+)
+MAX_CAUSES = 20
 PHASES = tuple(field.name for field in pb.Timing.DESCRIPTOR.fields)
 
 
@@ -59,6 +68,7 @@ class Summary:
     def __init__(self, pass_reward: float) -> None:
         self.seq = 0
         self.submitted = 0
+        self.all_submitted = False
         self.statuses: Counter[str] = Counter()
         self.reward = Mean()
         self._pass_reward = pass_reward
@@ -71,7 +81,7 @@ class Summary:
         self._phases = {phase: Mean() for phase in PHASES}
         self._stop_reasons: Counter[str] = Counter()
         self._usage: Counter[str] = Counter(prompt=0, completion=0, calls=0)
-        self._failures: dict[tuple[int, int], dict[str, Any]] = {}
+        self._failures: dict[tuple[int, int, str], dict[str, Any]] = {}
         self._abandoned = 0
 
     def add(self, event: pb.Event) -> None:
@@ -79,6 +89,9 @@ class Summary:
         match event.WhichOneof("kind"):
             case "group_submitted":
                 self.submitted += event.group_submitted.size
+                self.all_submitted = False
+            case "feed_ended":
+                self.all_submitted = True
             case "attempt_abandoned":
                 self._abandoned += 1
             case "episode_ended":
@@ -90,7 +103,6 @@ class Summary:
         return {
             "episodes": self.statuses.total(),
             **{status: self.statuses[status] for status in ("scored", "failed", "cancelled")},
-            "unfinished": self.submitted - self.statuses.total(),
             "abandoned_attempts": self._abandoned,
             "reward_mean": self.reward.value,
             "reward_stderr": self._groups.standard_error,
@@ -133,7 +145,11 @@ class Summary:
             "episode": episode_id,
             "message": failure.message,
         }
-        self._failures.setdefault((failure.kind, failure.phase), first)["count"] += 1
+        # Messages that differ only in their numbers have one cause, unless the number is a status.
+        cause = (failure.kind, failure.phase, re.sub(r"(?<!HTTP )\b\d+", "", failure.message)[:200])
+        if cause not in self._failures and len(self._failures) >= MAX_CAUSES:
+            cause = (failure.kind, failure.phase, "")
+        self._failures.setdefault(cause, first)["count"] += 1
 
     def _add_group(self, group: pb.GroupEnded) -> None:
         rewards = [episode.reward for episode in group.episodes if episode.HasField("reward")]

@@ -30,6 +30,9 @@ class AgentRun:
             trace.stop_reason, trace.truncated = str(limit), True
             await self._halt()
         else:
+            if not trace.usage.calls:
+                idle = "The harness finished without a reply from the model. Is an `await` missing?"
+                raise Failed(pb.FAILURE_KIND_HARNESS, idle)
             trace.truncated = bool(self._tracer.cut_off_by) and not finished.sandbox_died
             ending = "sandbox_died" if finished.sandbox_died else self._tracer.cut_off_by
             trace.stop_reason = ending or "completed"

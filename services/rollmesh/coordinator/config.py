@@ -144,6 +144,7 @@ async def _load_model(
             raise InputError(f"This coordinator's local model is {', '.join(served)}.")
         if not model.name and len(served) != 1:
             listed = f" The server has: {', '.join(list(served)[:20])}." if served else ""
+            listed = listed or " The server lists none: does the base URL end in /v1?"
             raise InputError(f"Name the model with -m (model.name).{listed}")
         model.name = model.name or next(iter(served))
     if not model.name:

@@ -6,7 +6,7 @@ from rollmesh import v1 as pb
 from rollmesh.coordinator.limits import effective_limits
 from rollmesh.coordinator.run import Run
 from rollmesh.coordinator.tasks import list_tasks
-from rollmesh.core.errors import Failed, InputError
+from rollmesh.core.errors import Failed, InputError, NotReady
 
 GROUP_PREFIX = "feed-"
 
@@ -14,7 +14,7 @@ GROUP_PREFIX = "feed-"
 async def feed(run: Run) -> None:
     try:
         await _admit_all(run)
-    except (Failed, InputError) as error:
+    except (Failed, InputError, NotReady) as error:
         run.ledger.end_feed(str(error))
     else:
         empty = not run.state.feed.position
@@ -56,8 +56,8 @@ async def _room(run: Run) -> None:
     while len(run.queue) >= config.concurrency or 0 < limit <= counts.groups - counts.acked_groups:
         run.moved.clear()
         await run.moved.wait()
-    if run.outage:
-        raise Failed(pb.FAILURE_KIND_OUTAGE, run.outage)
+    if run.trouble:
+        raise NotReady(run.trouble)
 
 
 def _check_same(before: str, now: str, offset: int) -> None:

@@ -13,6 +13,8 @@ from rollmesh.coordinator.services import Services
 from rollmesh.core.background import Background
 from rollmesh.core.errors import InputError
 
+MAX_FAILURES_IN_A_ROW = 256
+
 
 class Run:
     """Keeps the books from the moment that it is made. No episode runs before `start`."""
@@ -31,8 +33,9 @@ class Run:
             for episode in group.episodes
             if episode.result is None
         )
-        self.outage: str | None = None
+        self.trouble: str | None = None
         """Stops the feed, which would otherwise spend its whole taskset on failures."""
+        self._failures_in_a_row = 0
         self._running: dict[Episode, asyncio.Task[None]] = {}
 
     def start(self, prepared: Prepared) -> None:
@@ -76,8 +79,12 @@ class Run:
 
     async def _play(self, stage: Stage, episode: Episode) -> None:
         ended = await play(stage, episode)
+        self._failures_in_a_row = self._failures_in_a_row + 1 if ended.failure.kind else 0
         if ended.failure.kind == pb.FAILURE_KIND_OUTAGE:
-            self.outage = ended.failure.message
+            self.trouble = ended.failure.message
+        elif self._failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
+            self.trouble = f"{MAX_FAILURES_IN_A_ROW} episodes in a row failed, so no more begin."
+            self._failures_in_a_row = 0
         self.ledger.end(episode, ended)
         self._running.pop(episode, None)
         self.advance()

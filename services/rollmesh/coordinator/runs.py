@@ -119,7 +119,7 @@ class Runs:
         state, feeding = run.state, self._feeds.get(run.state.id)
         wanted = state.config.HasField("feed") and (state.feed.error or not state.feed.ended)
         if wanted and (feeding is None or feeding.done()):
-            state.feed.ended, state.feed.error, run.outage = False, "", None
+            state.feed.ended, state.feed.error, run.trouble = False, "", None
             self._log.save(state)
             self._feeds[state.id] = run.background.spawn(feed(run))
 

@@ -55,7 +55,9 @@ class Reader:
 
     def __init__(self, folder: Path) -> None:
         if not (folder / FILE_NAME).is_file():
-            raise InputError(f"{folder} holds no stored run: it has no {FILE_NAME}.")
+            inside = max(folder.glob(f"*/{FILE_NAME}"), default=None)
+            hint = f" Did you mean {inside.parent}?" if inside else ""
+            raise InputError(f"{folder} holds no stored run: it has no {FILE_NAME}.{hint}")
         self._db = _connect(folder)
 
     def close(self) -> None:

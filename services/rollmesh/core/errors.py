@@ -87,8 +87,10 @@ def printable(message: str) -> str:
 
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     known = sorted(known)
-    if close := difflib.get_close_matches(name, known, n=1):
-        hint = f"Did you mean {close[0]!r}?"
+    # A shared "sampling." would make every name look alike.
+    by_tail = {each.rpartition(".")[2]: each for each in known}
+    if close := difflib.get_close_matches(name.rpartition(".")[2], by_tail, n=1, cutoff=0.7):
+        hint = f"Did you mean {by_tail[close[0]]!r}?"
     else:
         hint = f"Choose from: {', '.join(known)}." if known else "There are none."
     return InputError(f"Unknown {what} {name!r}. {hint}")
@@ -106,6 +108,8 @@ def require(module: str, extra: str) -> ModuleType:
 
 def explain(error: BaseException) -> str:
     """An exception from users' code in one line, with the place in their code."""
+    if isinstance(error, SyntaxError) and error.filename and not error.filename.startswith("<"):
+        return printable(f"{error.filename}:{error.lineno}: {type(error).__name__}: {error.msg}")
     if isinstance(error, RollmeshError):
         text = str(error)
     elif isinstance(error, ModuleNotFoundError):

@@ -9,7 +9,7 @@ from typing import Any
 import pydantic
 
 from rollmesh import v1 as pb
-from rollmesh.core import plugins, settings
+from rollmesh.core import settings, sources
 from rollmesh.core.errors import InputError
 from rollmesh.core.task import Task, invalid_fields
 from rollmesh.core.taskset import load_taskset
@@ -19,7 +19,7 @@ MAX_TASK_BYTES = 64 << 20
 _DEFAULTS = {
     name: field.get_default(call_default_factory=True) for name, field in Task.model_fields.items()
 }
-_classes: dict[tuple[str, str, str], type[Task]] = {}
+_classes: dict[tuple[str, str, str], tuple[type[Task], str]] = {}  # each with its taskset's module
 
 
 def pack(task: object, taskset_id: str, taskset_module: str) -> pb.Task:
@@ -52,14 +52,17 @@ def is_loaded(packed: pb.Task) -> bool:
 def unpack(packed: pb.Task) -> Task:
     key = (packed.taskset, packed.class_name, packed.source_hash)
     if key not in _classes:
-        cls = find_class(load_taskset(packed.taskset).__module__, packed.class_name)
-        if _source_hash(cls) != packed.source_hash:
+        module = load_taskset(packed.taskset).__module__
+        cls = find_class(module, packed.class_name)
+        if _source_hash(cls, module) != packed.source_hash:
             raise InputError(
                 f"The source of {packed.class_name} in {packed.taskset} is not the source that "
                 "this task was listed from. Put it back, or start a new run."
             )
-        _classes[key] = cls
-    return from_json(_classes[key], packed.data_json)
+        _classes[key] = cls, module
+    cls, module = _classes[key]
+    sources.activate(module)
+    return from_json(cls, packed.data_json)
 
 
 def from_json(cls: type[Task], data_json: str) -> Task:
@@ -128,9 +131,9 @@ def _describe(cls: type[Task], taskset_module: str) -> pb.Task:
         )
         for h in cls.__hooks__
     ]
-    return pb.Task(class_name=name, source_hash=_source_hash(cls), hooks=hooks)
+    return pb.Task(class_name=name, source_hash=_source_hash(cls, taskset_module), hooks=hooks)
 
 
-def _source_hash(cls: type[Task]) -> str:
-    modules = sorted({base.__module__ for base in cls.__mro__ if base not in Task.__mro__})
-    return hashlib.sha256("".join(map(plugins.source_hash, modules)).encode()).hexdigest()[:16]
+def _source_hash(cls: type[Task], taskset_module: str) -> str:
+    modules = [taskset_module, *(b.__module__ for b in cls.__mro__ if b not in Task.__mro__)]
+    return hashlib.sha256("".join(map(sources.source_hash, modules)).encode()).hexdigest()[:16]

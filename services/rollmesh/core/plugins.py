@@ -1,19 +1,16 @@
 """Finding tasksets, harnesses, runtimes, engines and renderers, and checking their settings."""
 
 import functools
-import hashlib
 import importlib.metadata
 import json
-import sys
-import threading
 from pathlib import Path
-from types import ModuleType
 from typing import Any, TypeVar
 
 import pydantic
 
 from rollmesh.core.errors import InputError, unknown
 from rollmesh.core.settings import json_object
+from rollmesh.core.sources import load_file
 
 Model = TypeVar("Model", bound=pydantic.BaseModel)
 
@@ -24,8 +21,6 @@ GROUPS = {
     "engine": "rollmesh.engines",
     "renderer": "rollmesh.renderers",
 }
-_FILE_MODULE = "rollmesh_file_"
-_loading = threading.RLock()  # or a second thread would get a module that is still running
 
 
 def installed(kind: str) -> dict[str, importlib.metadata.EntryPoint]:
@@ -48,8 +43,7 @@ def load(kind: str, id: str, base: type) -> Any:
         if not _is_a(plugin, base):
             raise InputError(f"The installed {kind} {id!r} is {plugin!r}, not a {base.__name__}.")
         return plugin
-    with _loading:
-        module = _load_file(path)
+    module = load_file(path)
     found = {
         key: value
         for key, value in vars(module).items()
@@ -71,15 +65,6 @@ def split_path(id: str) -> tuple[Path | None, str]:
     if file.endswith(".py"):
         return Path(file), name
     return (Path(id) if id.endswith(".py") else None), ""
-
-
-@functools.cache
-def source_hash(module_name: str) -> str:
-    """Cached, so that it goes on describing the code that this process loaded."""
-    if module_name.startswith(_FILE_MODULE):
-        return module_name.removeprefix(_FILE_MODULE)
-    file = getattr(sys.modules[module_name], "__file__", None)
-    return _digest(Path(file).read_bytes() if file else b"")
 
 
 def parse_settings(kind: str, model: type[Model], settings_json: str) -> Model:
@@ -116,27 +101,3 @@ def _unquoted(value: object) -> object:
 
 def _is_a(value: object, base: type) -> bool:
     return issubclass(value, base) if isinstance(value, type) else isinstance(value, base)
-
-
-def _digest(source: bytes) -> str:
-    return hashlib.sha256(source).hexdigest()[:16]
-
-
-def _load_file(path: Path) -> ModuleType:
-    """Each version of a file is a module of its own, so that a service sees edits."""
-    try:
-        source = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    name = _FILE_MODULE + _digest(source)
-    if name not in sys.modules:
-        if (folder := str(path.resolve().parent)) not in sys.path:
-            sys.path.append(folder)  # for the modules beside it
-        module = sys.modules[name] = ModuleType(name)
-        module.__file__ = str(path)
-        try:
-            exec(compile(source, path, "exec"), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]

@@ -8,6 +8,7 @@ import functools
 import json
 import math
 from collections.abc import Iterator, Mapping, MutableSequence
+from pathlib import PurePath
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -41,6 +42,14 @@ _RANGES: dict[str, tuple[float, float]] = {
     "sampling.frequency_penalty": (-2, 2),
     "sampling.repetition_penalty": (0.01, 100),
     "sampling.max_tokens": (1, math.inf),
+}
+_KNOWN_AS = {
+    "base_url": "model.endpoints",
+    "model.base_url": "model.endpoints",
+    "model.url": "model.endpoints",
+    "model.api_key": "model.api_key_env",
+    "max_turns": "limits.turns",
+    "sampling.seed": "seed",
 }
 _BOOLEANS = {"true": True, "false": False}
 
@@ -128,7 +137,7 @@ def _spell(field: Any, value: Any) -> Any:
 
 
 def _fill(message: Message, settings: object, prefix: str) -> None:
-    if isinstance(settings, str) and isinstance(message, pb.Plugin | pb.Model):
+    if isinstance(settings, str | PurePath) and isinstance(message, pb.Plugin | pb.Model):
         settings = {"id" if isinstance(message, pb.Plugin) else "name": settings}
     if not isinstance(settings, Mapping):
         raise InputError(f"{prefix[:-1]} must be a table of settings, not {settings!r}.")
@@ -140,6 +149,8 @@ def _fill(message: Message, settings: object, prefix: str) -> None:
     for key, value in settings.items():
         name, field = prefix + key, fields.get(key)
         if field is None:
+            if name in _KNOWN_AS:
+                raise InputError(f"Unknown setting {name!r}. Did you mean {_KNOWN_AS[name]!r}?")
             raise unknown("setting", name, _names(message.DESCRIPTOR, prefix, key))
         if value is None:
             continue

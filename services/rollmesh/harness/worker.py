@@ -6,7 +6,7 @@ import inspect
 import itertools
 
 from rollmesh import v1 as pb
-from rollmesh.core import plugins
+from rollmesh.core import plugins, sources
 from rollmesh.core.background import running
 from rollmesh.core.errors import InputError, SandboxDied
 from rollmesh.harness.agent import Agent, Harness
@@ -29,7 +29,7 @@ async def _describe(job: HarnessJob, plugin: pb.Plugin) -> pb.HarnessDescription
     checked = pb.Plugin(
         id=plugin.id,
         settings_json=harness.model_dump_json(),
-        source_hash=plugins.source_hash(type(harness).__module__),
+        source_hash=sources.source_hash(type(harness).__module__),
     )
     return pb.HarnessDescription(
         harness=checked, needs_sandbox=harness.needs_sandbox, uses_tools=harness.uses_tools
@@ -64,10 +64,11 @@ async def _load(job: HarnessJob, plugin: pb.Plugin) -> Harness:
         cls = await job.run_blocking(f"Loading {plugin.id}", LOAD_SECONDS, load)
         if not inspect.iscoroutinefunction(cls.run) or inspect.isabstract(cls):
             raise InputError(f"{cls.__name__} must define `async def run(self, agent)`.")
-        source_hash = plugins.source_hash(cls.__module__)
+        source_hash = sources.source_hash(cls.__module__)
         if plugin.source_hash not in ("", source_hash):
             raise InputError(f"{plugin.id} has changed since the run began. Put it back.")
         _loaded[plugin.id, source_hash] = cls
+    sources.activate(cls.__module__)
     return plugins.parse_settings("harness", cls, plugin.settings_json)
 
 

@@ -52,17 +52,36 @@ class ExecResult:
         return self.stderr_bytes.decode(errors="replace")
 
 
+def _counted(
+    method: Callable[Concatenate["Sandbox", P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Sandbox", P], Coroutine[Any, Any, T]]:
+    """Notices a missing `await`, which would leave every episode without its files."""
+
+    async def begin(self: "Sandbox", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        self.unawaited -= 1
+        return await method(self, *args, **kwargs)
+
+    @functools.wraps(method)
+    def call(self: "Sandbox", /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
+        self.unawaited += 1
+        return begin(self, *args, **kwargs)
+
+    return call
+
+
 class Sandbox:
     """Any method raises SandboxDied if the sandbox was destroyed from within."""
 
     def __init__(self, handle: pb.Sandbox) -> None:
         self.workdir = handle.workdir
         self.deadline = math.inf
+        self.unawaited = 0
         self._id = handle.id
         self._runtime = _runtime_at(Address(handle.replica, handle.server_name))
         self._loop = asyncio.get_running_loop()
         self._lost: Failed | None = None
 
+    @_counted
     async def exec(
         self,
         command: str | Sequence[str],
@@ -94,12 +113,19 @@ class Sandbox:
         stderr = b"".join(response.stderr for response in responses)
         return ExecResult(end.code, stdout, stderr, end.timed_out, end.truncated)
 
-    async def read(self, path: str) -> bytes:
-        """Raises FileNotFoundError and its kin, as `open` does."""
+    @_counted
+    async def read(self, path: str, *, max_bytes: int = 256 << 20) -> bytes:
+        """Raises FileNotFoundError and its kin, as `open` does, and OSError past `max_bytes`."""
         call = self._runtime.ReadFile(pb.ReadFileRequest(sandbox_id=self._id, path=path))
+        data = bytearray()
         with self._calling(call):
-            return b"".join([response.data async for response in call])
+            async for response in call:
+                data += response.data
+                if len(data) > max_bytes:
+                    raise OSError(errno.EFBIG, f"{path} is larger than max_bytes ({max_bytes})")
+        return bytes(data)
 
+    @_counted
     async def write(self, path: str, data: str | bytes, *, executable: bool = False) -> None:
         """Makes folders as needed, and raises OSError as `open` does."""
         parts = chunks(_bytes(data))

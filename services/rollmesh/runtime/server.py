@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 
 from rollmesh import v1 as pb
-from rollmesh.core import plugins
+from rollmesh.core import plugins, sources
 from rollmesh.core.background import running
 from rollmesh.core.errors import InputError, NotReady, Unavailable
 from rollmesh.rpc.serve import Listener, serving
@@ -48,7 +48,7 @@ class RuntimeService:
         runtime = pb.Plugin(
             id=request.runtime.id,
             settings_json=backend.model_dump_json(),
-            source_hash=plugins.source_hash(type(backend).__module__),
+            source_hash=sources.source_hash(type(backend).__module__),
         )
         return pb.DescribeRuntimeResponse(runtime=runtime)
 

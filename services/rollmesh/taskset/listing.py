@@ -1,16 +1,19 @@
 """Describing a taskset, and listing its tasks in order."""
 
+import hashlib
 import itertools
 import json
 import random
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from rollmesh import v1 as pb
-from rollmesh.core import packing, plugins
+from rollmesh.core import packing, plugins, sources
 from rollmesh.core.errors import InputError
 from rollmesh.core.settings import json_object
 from rollmesh.core.task import Task
-from rollmesh.core.taskset import is_data_source, load_taskset
+from rollmesh.core.taskset import DATA_SUFFIXES, is_data_source, load_taskset
 
 MAX_SHUFFLED_TASKS = 1_000_000
 
@@ -20,19 +23,26 @@ def describe(plugin: pb.Plugin) -> pb.Plugin:
     if is_data_source(id):
         settings = json_object(settings_json, "taskset.settings_json")
         id, settings_json = "data", json.dumps(settings | {"source": id})
+    elif (
+        Path(id).suffix and not plugins.split_path(id)[0] and id not in plugins.installed("taskset")
+    ):
+        kinds = ", ".join((".py", *DATA_SUFFIXES))
+        raise InputError(
+            f"{id} is not an installed taskset, and a file's name must end in {kinds}."
+        )
     taskset = load_taskset(id)
-    return pb.Plugin(
-        id=id,
-        settings_json=taskset.parse_settings(settings_json).model_dump_json(),
-        source_hash=plugins.source_hash(taskset.__module__),
+    checked = pb.Plugin(
+        id=id, settings_json=taskset.parse_settings(settings_json).model_dump_json()
     )
+    checked.source_hash = _source_hash(checked, taskset.__module__)
+    return checked
 
 
 def list_tasks(request: pb.OpenListing) -> Iterator[pb.Task]:
     """Builds each task only when it is asked for, unless a generator has to be shuffled."""
     plugin = request.taskset
     taskset = load_taskset(plugin.id)
-    if plugins.source_hash(taskset.__module__) != plugin.source_hash:
+    if _source_hash(plugin, taskset.__module__) != plugin.source_hash:
         raise InputError(
             f"{plugin.id} has changed since the run began. Put it back, or start anew."
         )
@@ -64,6 +74,15 @@ def check_rows(request: pb.CheckRows) -> list[pb.Task]:
         for row in request.rows
     )
     return [packing.pack(task, plugin.id, module) for task in tasks]
+
+
+def _source_hash(plugin: pb.Plugin, module: str) -> str:
+    """A data file is source too: a run must not mix the answers of two versions."""
+    code = sources.source_hash(module)
+    if plugin.id == "data":
+        with suppress(OSError), Path(json.loads(plugin.settings_json)["source"]).open("rb") as data:
+            return f"{code}-{hashlib.file_digest(data, 'sha256').hexdigest()[:16]}"
+    return code
 
 
 def _shuffled(tasks: Iterable[Task], seed: int, offset: int) -> Iterator[Task]:

@@ -3,9 +3,11 @@
 import asyncio
 import functools
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 from typing import Any
+
+import grpc
 
 from rollmesh import v1 as pb
 from rollmesh.core.background import running
@@ -63,11 +65,12 @@ class _Stream:
                 self._accept(self._service.input(job=pb.JobControl(id=id, cancel=True)))
 
     async def _write(self, context: Context) -> None:
-        while True:
-            for response in await self._outbox.take():
-                response.free_capacity = self._supervisor.free_capacity
-                response.stalled_seconds = self._supervisor.stalled_seconds
-                await context.write(response)
+        with suppress(grpc.aio.BaseError):  # the coordinator has gone, as the reader will find
+            while True:
+                for response in await self._outbox.take():
+                    response.free_capacity = self._supervisor.free_capacity
+                    response.stalled_seconds = self._supervisor.stalled_seconds
+                    await context.write(response)
 
     async def _beat(self) -> None:
         while True:

@@ -6,6 +6,7 @@ from typing import Any
 
 from rollmesh import v1 as pb
 from rollmesh.core import packing
+from rollmesh.core.errors import Failed
 from rollmesh.core.hooks import Hook
 from rollmesh.core.task import Task
 from rollmesh.core.trace import Trace
@@ -46,6 +47,9 @@ async def call_hook(
     sandbox.deadline = time.monotonic() + seconds
     given = BlockingSandbox(sandbox) if hook.blocking else sandbox
     try:
-        return await run(name, seconds + _SANDBOX_SLACK_SECONDS, lambda: function(sandbox=given))
+        result = await run(name, seconds + _SANDBOX_SLACK_SECONDS, lambda: function(sandbox=given))
     finally:
         sandbox.raise_if_lost()
+    if sandbox.unawaited:
+        raise Failed(pb.FAILURE_KIND_TASK, f"{name} calls a sandbox's method without `await`.")
+    return result
