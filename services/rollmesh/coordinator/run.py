@@ -65,7 +65,6 @@ class Run:
             self.ledger.end(episode, pb.EpisodeEnded(status=pb.STATUS_CANCELLED))
             if task := self._running.pop(episode, None):
                 task.cancel()
-        self.queue = deque(episode for episode in self.queue if episode.result is None)
         self.advance()
         return len(episodes)
 
@@ -74,7 +73,8 @@ class Run:
         concurrency = 0 if self.state.paused else self.state.config.concurrency
         while self.stage and self.queue and len(self._running) < concurrency:
             episode = self.queue.popleft()
-            self._running[episode] = self.background.spawn(self._play(self.stage, episode))
+            if episode.result is None:  # or it was cancelled while it waited
+                self._running[episode] = self.background.spawn(self._play(self.stage, episode))
         self.moved.set()
 
     async def _play(self, stage: Stage, episode: Episode) -> None:

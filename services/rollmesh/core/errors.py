@@ -89,7 +89,9 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     known = sorted(known)
     # A shared "sampling." would make every name look alike.
     by_tail = {each.rpartition(".")[2]: each for each in known}
-    if close := difflib.get_close_matches(name.rpartition(".")[2], by_tail, n=1, cutoff=0.7):
+    tail = name.rpartition(".")[2]
+    longer = [each for each in by_tail if tail and each.startswith(tail)]
+    if close := difflib.get_close_matches(tail, by_tail, n=1, cutoff=0.7) or longer:
         hint = f"Did you mean {by_tail[close[0]]!r}?"
     else:
         hint = f"Choose from: {', '.join(known)}." if known else "There are none."
