@@ -78,14 +78,10 @@ class Graph:
             known, messages = [], [*(vertex.node.message for vertex in known), *messages]
         roots = {} if known else self._roots.get(_tools_key(tools or ()), {})
         last = _follow(known[-1].children if known else roots, messages)
-        unmatched = len(known) + len(messages)
-        known = _path(last) if last else known
-        new = messages[len(messages) - (unmatched - len(known)) :]
-        return History(
-            known[0].node.tools if known else tools or (),
-            known,
-            [*(vertex.node.message for vertex in known), *new],
-        )
+        path = _path(last) if last else known
+        new = messages[len(path) - len(known) :]
+        whole = [*(vertex.node.message for vertex in path), *new]
+        return History(path[0].node.tools if path else tools or (), path, whole)
 
     def plan(self, history: History, rendering: Rendering) -> Prompt:
         path = history.known[: rendering.kept]

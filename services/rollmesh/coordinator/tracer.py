@@ -45,12 +45,11 @@ class Tracer:
         try:
             call, message = await self._call(prompt, request.sampling)
         except (LimitReached, ContextOverflow) as limit:
-            if not self._calls and str(limit) != "turn_limit":
+            reason = str(limit) if isinstance(limit, LimitReached) else "context_limit"
+            if reason == "context_limit" and not self._calls:
                 raise _no_room(limit, prompt) from None
             self.trace.unanswered.extend(history.new)
-            raise (
-                limit if isinstance(limit, LimitReached) else LimitReached("context_limit")
-            ) from None
+            raise LimitReached(reason) from None
         return pb.ModelReply(
             id=request.id, node=call.node, message=message, finish_reason=call.finish_reason
         )
