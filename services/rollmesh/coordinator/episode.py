@@ -18,6 +18,7 @@ from rollmesh.coordinator.sandboxes import Lease
 from rollmesh.coordinator.services import Services
 from rollmesh.coordinator.tracer import Tracer
 from rollmesh.core.errors import Failed
+from rollmesh.core.hooks import SCORING_KINDS
 
 logger = logging.getLogger(__name__)
 
@@ -167,7 +168,7 @@ class Attempt:
         return not outcome.floored
 
     async def _score(self, tracer: Tracer) -> None:
-        if not self._hooks & {pb.HOOK_KIND_REWARD, pb.HOOK_KIND_METRIC}:
+        if not self._hooks & SCORING_KINDS:
             return None
         trace, limits = tracer.trace, self._limits
         request = pb.ScoringInput(

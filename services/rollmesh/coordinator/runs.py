@@ -98,7 +98,7 @@ class Runs:
     def stop_feed(self, run: Run) -> None:
         if task := self._feeds.pop(run.state.id, None):
             task.cancel()
-        if run.state.config.HasField("feed") and (run.state.feed.error or not run.state.feed.ended):
+        if _has_more_to_feed(run.state):
             run.ledger.end_feed()
 
     def resume_unfinished(self) -> None:
@@ -117,8 +117,7 @@ class Runs:
         else:
             await prepared.engine.close()
         state, feeding = run.state, self._feeds.get(run.state.id)
-        wanted = state.config.HasField("feed") and (state.feed.error or not state.feed.ended)
-        if wanted and (feeding is None or feeding.done()):
+        if _has_more_to_feed(state) and (feeding is None or feeding.done()):
             state.feed.ended, state.feed.error, run.trouble = False, "", None
             self._log.save(state)
             self._feeds[state.id] = run.background.spawn(feed(run))
@@ -146,3 +145,8 @@ class Runs:
                 async with self._starting[run.state.id]:
                     if run.state.last_seq == last_seq and is_idle(run.state):
                         await run.close()
+
+
+def _has_more_to_feed(run: pb.Run) -> bool:
+    """A feed that ended in an error is tried again."""
+    return run.config.HasField("feed") and bool(run.feed.error or not run.feed.ended)

@@ -6,14 +6,14 @@ from rollmesh import v1 as pb
 from rollmesh.coordinator.clock import Pulse, StallMeter
 from rollmesh.coordinator.jobs import Job
 from rollmesh.core.errors import Failed
+from rollmesh.core.hooks import SCORING_KINDS
 
 ScoringJob = Job[pb.ScoringInput, pb.ScoringOutput]
 
 
 async def collect(job: ScoringJob, task: pb.Task, trace: pb.Trace, pulses: list[Pulse]) -> None:
     """Adds each score to the trace as it comes, so that those before a failure can be read."""
-    scoring = (pb.HOOK_KIND_REWARD, pb.HOOK_KIND_METRIC)
-    awaited = {hook.name: hook.kind for hook in task.hooks if hook.kind in scoring}
+    awaited = {hook.name: hook.kind for hook in task.hooks if hook.kind in SCORING_KINDS}
     meter = StallMeter([job.link.pulse, *pulses])
     try:
         while output := await job.receive():

@@ -11,10 +11,10 @@ from rollmesh.coordinator.run import Run
 from rollmesh.coordinator.tasks import ask
 from rollmesh.core import settings
 from rollmesh.core.errors import Conflict, Full, InputError
+from rollmesh.core.packing import MAX_KEY_CHARS
 
 MAX_GROUP_SIZE = 1024
 MAX_UNFINISHED_EPISODES = 1_000_000
-MAX_KEY_CHARS = 256
 _GROUP_ID = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
 
 

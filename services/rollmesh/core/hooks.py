@@ -11,6 +11,8 @@ from rollmesh.core.errors import InputError, unknown
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+SCORING_KINDS = frozenset({pb.HOOK_KIND_REWARD, pb.HOOK_KIND_METRIC})
+
 _MARK = "__rollmesh_hook__"
 _NAMED = {"setup": pb.HOOK_KIND_SETUP, "finalize": pb.HOOK_KIND_FINALIZE}
 

@@ -3,6 +3,7 @@
 from contextlib import AbstractAsyncContextManager
 
 from rollmesh import v1 as pb
+from rollmesh.core.hooks import SCORING_KINDS
 from rollmesh.rpc.jobs import SCORING
 from rollmesh.rpc.serve import Listener
 from rollmesh.workers.front import serve_jobs
@@ -15,6 +16,5 @@ def serve(listener: Listener, pool: Pool) -> AbstractAsyncContextManager[str]:
 
 def _place(item: pb.ScoringInput) -> Placement:
     """A `def` reward gets a main thread, and can be killed without harming anyone else."""
-    scoring = (pb.HOOK_KIND_REWARD, pb.HOOK_KIND_METRIC)
-    blocks = any(hook.blocking and hook.kind in scoring for hook in item.task.hooks)
+    blocks = any(hook.blocking and hook.kind in SCORING_KINDS for hook in item.task.hooks)
     return Placement.EXCLUSIVE if blocks else Placement.SHARED

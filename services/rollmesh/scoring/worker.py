@@ -2,7 +2,7 @@
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import Failed, InputError, SandboxDied, SandboxOverran, explain
-from rollmesh.core.hooks import Hook
+from rollmesh.core.hooks import SCORING_KINDS, Hook
 from rollmesh.core.task import Task
 from rollmesh.core.trace import Trace, finite
 from rollmesh.workers.hooks import call_hook, load_task
@@ -15,7 +15,7 @@ async def score_trace(job: ScoringJob, request: pb.ScoringInput) -> None:
     task = await load_task(job, request.task)
     trace = Trace(request.trace)
     for hook in task.__hooks__:
-        if hook.kind in (pb.HOOK_KIND_REWARD, pb.HOOK_KIND_METRIC):
+        if hook.kind in SCORING_KINDS:
             job.send(pb.ScoringOutput(score=await _score(job, request, task, hook, trace)))
     if trace.recorded:
         raise InputError("Only `finalize` may record scores. A reward or metric returns its own.")
