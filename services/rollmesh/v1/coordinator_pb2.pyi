@@ -1,6 +1,7 @@
 from rollmesh.v1 import event_pb2 as _event_pb2
 from rollmesh.v1 import run_pb2 as _run_pb2
 from rollmesh.v1 import task_pb2 as _task_pb2
+from rollmesh.v1 import trace_pb2 as _trace_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -168,6 +169,24 @@ class AckResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class RescoreRequest(_message.Message):
+    __slots__ = ("run_id", "taskset", "runtime", "concurrency")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    TASKSET_FIELD_NUMBER: _ClassVar[int]
+    RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    taskset: str
+    runtime: _task_pb2.Plugin
+    concurrency: int
+    def __init__(self, run_id: _Optional[str] = ..., taskset: _Optional[str] = ..., runtime: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., concurrency: _Optional[int] = ...) -> None: ...
+
+class RescoreResponse(_message.Message):
+    __slots__ = ("event",)
+    EVENT_FIELD_NUMBER: _ClassVar[int]
+    event: _event_pb2.Event
+    def __init__(self, event: _Optional[_Union[_event_pb2.Event, _Mapping]] = ...) -> None: ...
+
 class ReadBlobRequest(_message.Message):
     __slots__ = ("sha256",)
     SHA256_FIELD_NUMBER: _ClassVar[int]
@@ -189,5 +208,5 @@ class WriteBlobRequest(_message.Message):
 class WriteBlobResponse(_message.Message):
     __slots__ = ("blob",)
     BLOB_FIELD_NUMBER: _ClassVar[int]
-    blob: _task_pb2.BlobRef
-    def __init__(self, blob: _Optional[_Union[_task_pb2.BlobRef, _Mapping]] = ...) -> None: ...
+    blob: _trace_pb2.BlobRef
+    def __init__(self, blob: _Optional[_Union[_trace_pb2.BlobRef, _Mapping]] = ...) -> None: ...

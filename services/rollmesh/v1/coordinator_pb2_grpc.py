@@ -65,6 +65,11 @@ class CoordinatorServiceStub(object):
                 request_serializer=rollmesh_dot_v1_dot_coordinator__pb2.AckRequest.SerializeToString,
                 response_deserializer=rollmesh_dot_v1_dot_coordinator__pb2.AckResponse.FromString,
                 )
+        self.Rescore = channel.unary_stream(
+                '/rollmesh.v1.CoordinatorService/Rescore',
+                request_serializer=rollmesh_dot_v1_dot_coordinator__pb2.RescoreRequest.SerializeToString,
+                response_deserializer=rollmesh_dot_v1_dot_coordinator__pb2.RescoreResponse.FromString,
+                )
         self.ReadBlob = channel.unary_stream(
                 '/rollmesh.v1.CoordinatorService/ReadBlob',
                 request_serializer=rollmesh_dot_v1_dot_coordinator__pb2.ReadBlobRequest.SerializeToString,
@@ -136,7 +141,7 @@ class CoordinatorServiceServicer(object):
         """Accepts all of the groups or none. A group whose id, task and size are already known
         is left as it is.
 
-        INVALID_ARGUMENT: a bad id, size or task, or a task that needs a runtime.
+        INVALID_ARGUMENT: a bad id, size or task.
         ALREADY_EXISTS: an id is taken by another task or size.
         RESOURCE_EXHAUSTED: 1,000,000 episodes are unfinished; submit again when some have ended.
         """
@@ -169,6 +174,19 @@ class CoordinatorServiceServicer(object):
         a feed with `max_unacked_groups` go on. A lower number than before changes nothing.
 
         OUT_OF_RANGE: `seq` is past the end of the log.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Rescore(self, request, context):
+        """Scores every finished group again with the taskset's present source, and streams the
+        `episode_rescored` and `group_rescored` events that it logs. Earlier scores stay in
+        the log, and the samples view of `Watch` goes on giving the first. Cancelling the
+        call stops it, and leaves `Run.rescorings` as it was.
+
+        INVALID_ARGUMENT: the taskset does not load, or no longer takes a stored task.
+        FAILED_PRECONDITION: the run is being rescored already, or a service does not answer.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -239,6 +257,11 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.Ack,
                     request_deserializer=rollmesh_dot_v1_dot_coordinator__pb2.AckRequest.FromString,
                     response_serializer=rollmesh_dot_v1_dot_coordinator__pb2.AckResponse.SerializeToString,
+            ),
+            'Rescore': grpc.unary_stream_rpc_method_handler(
+                    servicer.Rescore,
+                    request_deserializer=rollmesh_dot_v1_dot_coordinator__pb2.RescoreRequest.FromString,
+                    response_serializer=rollmesh_dot_v1_dot_coordinator__pb2.RescoreResponse.SerializeToString,
             ),
             'ReadBlob': grpc.unary_stream_rpc_method_handler(
                     servicer.ReadBlob,
@@ -416,6 +439,23 @@ class CoordinatorService(object):
         return grpc.experimental.unary_unary(request, target, '/rollmesh.v1.CoordinatorService/Ack',
             rollmesh_dot_v1_dot_coordinator__pb2.AckRequest.SerializeToString,
             rollmesh_dot_v1_dot_coordinator__pb2.AckResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Rescore(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/rollmesh.v1.CoordinatorService/Rescore',
+            rollmesh_dot_v1_dot_coordinator__pb2.RescoreRequest.SerializeToString,
+            rollmesh_dot_v1_dot_coordinator__pb2.RescoreResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -21,13 +21,14 @@ STATUS_FAILED: Status
 STATUS_CANCELLED: Status
 
 class Event(_message.Message):
-    __slots__ = ("seq", "time", "group_id", "episode_id", "attempt", "trace_id", "run_changed", "group_submitted", "attempt_started", "node", "call", "attempt_abandoned", "episode_ended", "group_ended", "feed_ended", "notice", "large")
+    __slots__ = ("seq", "time", "group_id", "episode_id", "attempt", "trace_id", "rescoring", "run_changed", "group_submitted", "attempt_started", "node", "call", "attempt_abandoned", "episode_ended", "group_ended", "feed_ended", "notice", "large", "episode_rescored", "group_rescored")
     SEQ_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     GROUP_ID_FIELD_NUMBER: _ClassVar[int]
     EPISODE_ID_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     TRACE_ID_FIELD_NUMBER: _ClassVar[int]
+    RESCORING_FIELD_NUMBER: _ClassVar[int]
     RUN_CHANGED_FIELD_NUMBER: _ClassVar[int]
     GROUP_SUBMITTED_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_STARTED_FIELD_NUMBER: _ClassVar[int]
@@ -39,12 +40,15 @@ class Event(_message.Message):
     FEED_ENDED_FIELD_NUMBER: _ClassVar[int]
     NOTICE_FIELD_NUMBER: _ClassVar[int]
     LARGE_FIELD_NUMBER: _ClassVar[int]
+    EPISODE_RESCORED_FIELD_NUMBER: _ClassVar[int]
+    GROUP_RESCORED_FIELD_NUMBER: _ClassVar[int]
     seq: int
     time: float
     group_id: str
     episode_id: str
     attempt: int
     trace_id: int
+    rescoring: int
     run_changed: _run_pb2.Run
     group_submitted: GroupSubmitted
     attempt_started: AttemptStarted
@@ -55,8 +59,10 @@ class Event(_message.Message):
     group_ended: GroupEnded
     feed_ended: _run_pb2.FeedState
     notice: str
-    large: _task_pb2.BlobRef
-    def __init__(self, seq: _Optional[int] = ..., time: _Optional[float] = ..., group_id: _Optional[str] = ..., episode_id: _Optional[str] = ..., attempt: _Optional[int] = ..., trace_id: _Optional[int] = ..., run_changed: _Optional[_Union[_run_pb2.Run, _Mapping]] = ..., group_submitted: _Optional[_Union[GroupSubmitted, _Mapping]] = ..., attempt_started: _Optional[_Union[AttemptStarted, _Mapping]] = ..., node: _Optional[_Union[_trace_pb2.Node, _Mapping]] = ..., call: _Optional[_Union[_trace_pb2.ModelCall, _Mapping]] = ..., attempt_abandoned: _Optional[_Union[AttemptAbandoned, _Mapping]] = ..., episode_ended: _Optional[_Union[EpisodeEnded, _Mapping]] = ..., group_ended: _Optional[_Union[GroupEnded, _Mapping]] = ..., feed_ended: _Optional[_Union[_run_pb2.FeedState, _Mapping]] = ..., notice: _Optional[str] = ..., large: _Optional[_Union[_task_pb2.BlobRef, _Mapping]] = ...) -> None: ...
+    large: _trace_pb2.BlobRef
+    episode_rescored: EpisodeEnded
+    group_rescored: GroupEnded
+    def __init__(self, seq: _Optional[int] = ..., time: _Optional[float] = ..., group_id: _Optional[str] = ..., episode_id: _Optional[str] = ..., attempt: _Optional[int] = ..., trace_id: _Optional[int] = ..., rescoring: _Optional[int] = ..., run_changed: _Optional[_Union[_run_pb2.Run, _Mapping]] = ..., group_submitted: _Optional[_Union[GroupSubmitted, _Mapping]] = ..., attempt_started: _Optional[_Union[AttemptStarted, _Mapping]] = ..., node: _Optional[_Union[_trace_pb2.Node, _Mapping]] = ..., call: _Optional[_Union[_trace_pb2.ModelCall, _Mapping]] = ..., attempt_abandoned: _Optional[_Union[AttemptAbandoned, _Mapping]] = ..., episode_ended: _Optional[_Union[EpisodeEnded, _Mapping]] = ..., group_ended: _Optional[_Union[GroupEnded, _Mapping]] = ..., feed_ended: _Optional[_Union[_run_pb2.FeedState, _Mapping]] = ..., notice: _Optional[str] = ..., large: _Optional[_Union[_trace_pb2.BlobRef, _Mapping]] = ..., episode_rescored: _Optional[_Union[EpisodeEnded, _Mapping]] = ..., group_rescored: _Optional[_Union[GroupEnded, _Mapping]] = ...) -> None: ...
 
 class GroupSubmitted(_message.Message):
     __slots__ = ("task", "size")

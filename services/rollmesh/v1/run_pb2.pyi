@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Run(_message.Message):
-    __slots__ = ("id", "config", "created_at", "paused", "policy_version", "last_seq", "acked_seq", "counts", "feed")
+    __slots__ = ("id", "config", "created_at", "paused", "policy_version", "last_seq", "acked_seq", "counts", "feed", "rescorings")
     ID_FIELD_NUMBER: _ClassVar[int]
     CONFIG_FIELD_NUMBER: _ClassVar[int]
     CREATED_AT_FIELD_NUMBER: _ClassVar[int]
@@ -18,6 +18,7 @@ class Run(_message.Message):
     ACKED_SEQ_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     FEED_FIELD_NUMBER: _ClassVar[int]
+    RESCORINGS_FIELD_NUMBER: _ClassVar[int]
     id: str
     config: RunConfig
     created_at: float
@@ -27,7 +28,8 @@ class Run(_message.Message):
     acked_seq: int
     counts: Counts
     feed: FeedState
-    def __init__(self, id: _Optional[str] = ..., config: _Optional[_Union[RunConfig, _Mapping]] = ..., created_at: _Optional[float] = ..., paused: bool = ..., policy_version: _Optional[int] = ..., last_seq: _Optional[int] = ..., acked_seq: _Optional[int] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., feed: _Optional[_Union[FeedState, _Mapping]] = ...) -> None: ...
+    rescorings: int
+    def __init__(self, id: _Optional[str] = ..., config: _Optional[_Union[RunConfig, _Mapping]] = ..., created_at: _Optional[float] = ..., paused: bool = ..., policy_version: _Optional[int] = ..., last_seq: _Optional[int] = ..., acked_seq: _Optional[int] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., feed: _Optional[_Union[FeedState, _Mapping]] = ..., rescorings: _Optional[int] = ...) -> None: ...
 
 class Counts(_message.Message):
     __slots__ = ("groups", "ended_groups", "acked_groups", "episodes", "scored", "failed", "cancelled")
@@ -48,7 +50,7 @@ class Counts(_message.Message):
     def __init__(self, groups: _Optional[int] = ..., ended_groups: _Optional[int] = ..., acked_groups: _Optional[int] = ..., episodes: _Optional[int] = ..., scored: _Optional[int] = ..., failed: _Optional[int] = ..., cancelled: _Optional[int] = ...) -> None: ...
 
 class RunConfig(_message.Message):
-    __slots__ = ("taskset", "harness", "runtime", "model", "sampling", "limits", "retries", "feed", "concurrency", "seed")
+    __slots__ = ("taskset", "harness", "runtime", "model", "sampling", "limits", "retries", "feed", "concurrency", "seed", "sandbox")
     TASKSET_FIELD_NUMBER: _ClassVar[int]
     HARNESS_FIELD_NUMBER: _ClassVar[int]
     RUNTIME_FIELD_NUMBER: _ClassVar[int]
@@ -59,6 +61,7 @@ class RunConfig(_message.Message):
     FEED_FIELD_NUMBER: _ClassVar[int]
     CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
     taskset: _task_pb2.Plugin
     harness: _task_pb2.Plugin
     runtime: _task_pb2.Plugin
@@ -69,7 +72,8 @@ class RunConfig(_message.Message):
     feed: Feed
     concurrency: int
     seed: int
-    def __init__(self, taskset: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., harness: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., runtime: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., sampling: _Optional[_Union[_trace_pb2.Sampling, _Mapping]] = ..., limits: _Optional[_Union[_task_pb2.Limits, _Mapping]] = ..., retries: _Optional[_Union[Retries, _Mapping]] = ..., feed: _Optional[_Union[Feed, _Mapping]] = ..., concurrency: _Optional[int] = ..., seed: _Optional[int] = ...) -> None: ...
+    sandbox: _task_pb2.SandboxSpec
+    def __init__(self, taskset: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., harness: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., runtime: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., sampling: _Optional[_Union[_trace_pb2.Sampling, _Mapping]] = ..., limits: _Optional[_Union[_task_pb2.Limits, _Mapping]] = ..., retries: _Optional[_Union[Retries, _Mapping]] = ..., feed: _Optional[_Union[Feed, _Mapping]] = ..., concurrency: _Optional[int] = ..., seed: _Optional[int] = ..., sandbox: _Optional[_Union[_task_pb2.SandboxSpec, _Mapping]] = ...) -> None: ...
 
 class Model(_message.Message):
     __slots__ = ("name", "engine", "endpoints", "api_key_env", "extra_body_json", "skip_check", "tokenizer", "renderer", "chat_template", "template_args_json", "keep_reasoning", "logprob_kind")

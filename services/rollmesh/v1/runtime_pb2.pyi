@@ -31,16 +31,38 @@ class DescribeRuntimeResponse(_message.Message):
     def __init__(self, runtime: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ...) -> None: ...
 
 class CreateSandboxRequest(_message.Message):
-    __slots__ = ("runtime", "image", "owner", "lease_seconds")
+    __slots__ = ("runtime", "image", "owner", "lease_seconds", "spec", "build_digest", "services")
     RUNTIME_FIELD_NUMBER: _ClassVar[int]
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    BUILD_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    SERVICES_FIELD_NUMBER: _ClassVar[int]
     runtime: _task_pb2.Plugin
     image: str
     owner: str
     lease_seconds: float
-    def __init__(self, runtime: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., image: _Optional[str] = ..., owner: _Optional[str] = ..., lease_seconds: _Optional[float] = ...) -> None: ...
+    spec: _task_pb2.SandboxSpec
+    build_digest: str
+    services: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, runtime: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., image: _Optional[str] = ..., owner: _Optional[str] = ..., lease_seconds: _Optional[float] = ..., spec: _Optional[_Union[_task_pb2.SandboxSpec, _Mapping]] = ..., build_digest: _Optional[str] = ..., services: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class BuildImageRequest(_message.Message):
+    __slots__ = ("runtime", "digest", "dockerfile", "data")
+    RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    DOCKERFILE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    runtime: _task_pb2.Plugin
+    digest: str
+    dockerfile: str
+    data: bytes
+    def __init__(self, runtime: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., digest: _Optional[str] = ..., dockerfile: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class BuildImageResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class CreateSandboxResponse(_message.Message):
     __slots__ = ("sandbox",)
@@ -83,7 +105,7 @@ class ExecRequest(_message.Message):
     def __init__(self, command: _Optional[_Union[Command, _Mapping]] = ..., stdin: _Optional[bytes] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("sandbox_id", "argv", "cwd", "env", "timeout_seconds", "max_output_bytes", "merge_stderr", "no_stdin")
+    __slots__ = ("sandbox_id", "argv", "cwd", "env", "timeout_seconds", "max_output_bytes", "merge_stderr", "no_stdin", "user")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -99,6 +121,7 @@ class Command(_message.Message):
     MAX_OUTPUT_BYTES_FIELD_NUMBER: _ClassVar[int]
     MERGE_STDERR_FIELD_NUMBER: _ClassVar[int]
     NO_STDIN_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     argv: _containers.RepeatedScalarFieldContainer[str]
     cwd: str
@@ -107,7 +130,8 @@ class Command(_message.Message):
     max_output_bytes: int
     merge_stderr: bool
     no_stdin: bool
-    def __init__(self, sandbox_id: _Optional[str] = ..., argv: _Optional[_Iterable[str]] = ..., cwd: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., timeout_seconds: _Optional[float] = ..., max_output_bytes: _Optional[int] = ..., merge_stderr: bool = ..., no_stdin: bool = ...) -> None: ...
+    user: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., argv: _Optional[_Iterable[str]] = ..., cwd: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., timeout_seconds: _Optional[float] = ..., max_output_bytes: _Optional[int] = ..., merge_stderr: bool = ..., no_stdin: bool = ..., user: _Optional[str] = ...) -> None: ...
 
 class ExecResponse(_message.Message):
     __slots__ = ("stdout", "stderr", "exit")
@@ -158,3 +182,61 @@ class WriteFileRequest(_message.Message):
 class WriteFileResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class ReadArchiveRequest(_message.Message):
+    __slots__ = ("sandbox_id", "folder", "name")
+    SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    sandbox_id: str
+    folder: str
+    name: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., folder: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+
+class ReadArchiveResponse(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class WriteArchiveRequest(_message.Message):
+    __slots__ = ("sandbox_id", "folder", "remove", "data")
+    SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    sandbox_id: str
+    folder: str
+    remove: str
+    data: bytes
+    def __init__(self, sandbox_id: _Optional[str] = ..., folder: _Optional[str] = ..., remove: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class WriteArchiveResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class SetNetworkRequest(_message.Message):
+    __slots__ = ("sandbox_id", "network")
+    SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
+    NETWORK_FIELD_NUMBER: _ClassVar[int]
+    sandbox_id: str
+    network: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, sandbox_id: _Optional[str] = ..., network: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class SetNetworkResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class OpenTunnelRequest(_message.Message):
+    __slots__ = ("sandbox_id", "target")
+    SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    sandbox_id: str
+    target: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., target: _Optional[str] = ...) -> None: ...
+
+class OpenTunnelResponse(_message.Message):
+    __slots__ = ("address",)
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    def __init__(self, address: _Optional[str] = ...) -> None: ...

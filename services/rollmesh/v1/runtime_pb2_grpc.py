@@ -31,6 +31,11 @@ class RuntimeServiceStub(object):
                 request_serializer=rollmesh_dot_v1_dot_runtime__pb2.CreateSandboxRequest.SerializeToString,
                 response_deserializer=rollmesh_dot_v1_dot_runtime__pb2.CreateSandboxResponse.FromString,
                 )
+        self.BuildImage = channel.stream_unary(
+                '/rollmesh.v1.RuntimeService/BuildImage',
+                request_serializer=rollmesh_dot_v1_dot_runtime__pb2.BuildImageRequest.SerializeToString,
+                response_deserializer=rollmesh_dot_v1_dot_runtime__pb2.BuildImageResponse.FromString,
+                )
         self.RenewLeases = channel.unary_unary(
                 '/rollmesh.v1.RuntimeService/RenewLeases',
                 request_serializer=rollmesh_dot_v1_dot_runtime__pb2.RenewLeasesRequest.SerializeToString,
@@ -56,6 +61,26 @@ class RuntimeServiceStub(object):
                 request_serializer=rollmesh_dot_v1_dot_runtime__pb2.WriteFileRequest.SerializeToString,
                 response_deserializer=rollmesh_dot_v1_dot_runtime__pb2.WriteFileResponse.FromString,
                 )
+        self.ReadArchive = channel.unary_stream(
+                '/rollmesh.v1.RuntimeService/ReadArchive',
+                request_serializer=rollmesh_dot_v1_dot_runtime__pb2.ReadArchiveRequest.SerializeToString,
+                response_deserializer=rollmesh_dot_v1_dot_runtime__pb2.ReadArchiveResponse.FromString,
+                )
+        self.WriteArchive = channel.stream_unary(
+                '/rollmesh.v1.RuntimeService/WriteArchive',
+                request_serializer=rollmesh_dot_v1_dot_runtime__pb2.WriteArchiveRequest.SerializeToString,
+                response_deserializer=rollmesh_dot_v1_dot_runtime__pb2.WriteArchiveResponse.FromString,
+                )
+        self.SetNetwork = channel.unary_unary(
+                '/rollmesh.v1.RuntimeService/SetNetwork',
+                request_serializer=rollmesh_dot_v1_dot_runtime__pb2.SetNetworkRequest.SerializeToString,
+                response_deserializer=rollmesh_dot_v1_dot_runtime__pb2.SetNetworkResponse.FromString,
+                )
+        self.OpenTunnel = channel.unary_unary(
+                '/rollmesh.v1.RuntimeService/OpenTunnel',
+                request_serializer=rollmesh_dot_v1_dot_runtime__pb2.OpenTunnelRequest.SerializeToString,
+                response_deserializer=rollmesh_dot_v1_dot_runtime__pb2.OpenTunnelResponse.FromString,
+                )
 
 
 class RuntimeServiceServicer(object):
@@ -69,9 +94,11 @@ class RuntimeServiceServicer(object):
     """
 
     def DescribeRuntime(self, request, context):
-        """Checks a runtime's id and settings.
+        """Checks a runtime's id and settings, and that it works on this replica. With no id,
+        it checks that there is one to choose.
 
         INVALID_ARGUMENT: the message names what is wrong and the fix.
+        FAILED_PRECONDITION: what it needs is missing; the message says how to get it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -80,9 +107,20 @@ class RuntimeServiceServicer(object):
     def CreateSandbox(self, request, context):
         """Makes a sandbox, which lives until it is destroyed or its lease runs out.
 
-        RESOURCE_EXHAUSTED: the replica is full; wait, or ask another.
+        RESOURCE_EXHAUSTED: the replica is full or draining; wait, or ask another.
         INVALID_ARGUMENT: the runtime cannot give what is asked for.
+        NOT_FOUND: `build_digest` is not built here; call BuildImage, and try again.
         FAILED_PRECONDITION: it tried and failed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BuildImage(self, request_iterator, context):
+        """Builds an image, unless that digest is built already.
+
+        INVALID_ARGUMENT: the runtime has no images, or the digest is malformed.
+        FAILED_PRECONDITION: the build failed; the message ends with its last output.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -134,6 +172,46 @@ class RuntimeServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadArchive(self, request, context):
+        """Streams a file or folder as a tar archive, as `tar -C FOLDER -c NAME` would. Links
+        are not followed. The sandbox made it, so check it before you unpack it.
+
+        FAILED_PRECONDITION: as for ReadFile.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WriteArchive(self, request_iterator, context):
+        """Unpacks a tar archive's files, folders and links into a folder, which is made as
+        needed. Each takes the place of whatever has its name, so nothing is written through
+        a link that lies in the folder.
+
+        FAILED_PRECONDITION: as for ReadFile. A malformed archive gives "EINVAL: ...".
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetNetwork(self, request, context):
+        """Changes what the sandbox may reach, and cuts the connections that are no longer allowed.
+
+        INVALID_ARGUMENT: the policy is malformed, or the runtime cannot enforce it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def OpenTunnel(self, request, context):
+        """Opens a port on the sandbox's loopback that leads to one address outside, under any
+        network policy, until the sandbox ends.
+
+        INVALID_ARGUMENT: the target is malformed, or is one of `services`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RuntimeServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -146,6 +224,11 @@ def add_RuntimeServiceServicer_to_server(servicer, server):
                     servicer.CreateSandbox,
                     request_deserializer=rollmesh_dot_v1_dot_runtime__pb2.CreateSandboxRequest.FromString,
                     response_serializer=rollmesh_dot_v1_dot_runtime__pb2.CreateSandboxResponse.SerializeToString,
+            ),
+            'BuildImage': grpc.stream_unary_rpc_method_handler(
+                    servicer.BuildImage,
+                    request_deserializer=rollmesh_dot_v1_dot_runtime__pb2.BuildImageRequest.FromString,
+                    response_serializer=rollmesh_dot_v1_dot_runtime__pb2.BuildImageResponse.SerializeToString,
             ),
             'RenewLeases': grpc.unary_unary_rpc_method_handler(
                     servicer.RenewLeases,
@@ -171,6 +254,26 @@ def add_RuntimeServiceServicer_to_server(servicer, server):
                     servicer.WriteFile,
                     request_deserializer=rollmesh_dot_v1_dot_runtime__pb2.WriteFileRequest.FromString,
                     response_serializer=rollmesh_dot_v1_dot_runtime__pb2.WriteFileResponse.SerializeToString,
+            ),
+            'ReadArchive': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadArchive,
+                    request_deserializer=rollmesh_dot_v1_dot_runtime__pb2.ReadArchiveRequest.FromString,
+                    response_serializer=rollmesh_dot_v1_dot_runtime__pb2.ReadArchiveResponse.SerializeToString,
+            ),
+            'WriteArchive': grpc.stream_unary_rpc_method_handler(
+                    servicer.WriteArchive,
+                    request_deserializer=rollmesh_dot_v1_dot_runtime__pb2.WriteArchiveRequest.FromString,
+                    response_serializer=rollmesh_dot_v1_dot_runtime__pb2.WriteArchiveResponse.SerializeToString,
+            ),
+            'SetNetwork': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetNetwork,
+                    request_deserializer=rollmesh_dot_v1_dot_runtime__pb2.SetNetworkRequest.FromString,
+                    response_serializer=rollmesh_dot_v1_dot_runtime__pb2.SetNetworkResponse.SerializeToString,
+            ),
+            'OpenTunnel': grpc.unary_unary_rpc_method_handler(
+                    servicer.OpenTunnel,
+                    request_deserializer=rollmesh_dot_v1_dot_runtime__pb2.OpenTunnelRequest.FromString,
+                    response_serializer=rollmesh_dot_v1_dot_runtime__pb2.OpenTunnelResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -220,6 +323,23 @@ class RuntimeService(object):
         return grpc.experimental.unary_unary(request, target, '/rollmesh.v1.RuntimeService/CreateSandbox',
             rollmesh_dot_v1_dot_runtime__pb2.CreateSandboxRequest.SerializeToString,
             rollmesh_dot_v1_dot_runtime__pb2.CreateSandboxResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def BuildImage(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(request_iterator, target, '/rollmesh.v1.RuntimeService/BuildImage',
+            rollmesh_dot_v1_dot_runtime__pb2.BuildImageRequest.SerializeToString,
+            rollmesh_dot_v1_dot_runtime__pb2.BuildImageResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -305,5 +425,73 @@ class RuntimeService(object):
         return grpc.experimental.stream_unary(request_iterator, target, '/rollmesh.v1.RuntimeService/WriteFile',
             rollmesh_dot_v1_dot_runtime__pb2.WriteFileRequest.SerializeToString,
             rollmesh_dot_v1_dot_runtime__pb2.WriteFileResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ReadArchive(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/rollmesh.v1.RuntimeService/ReadArchive',
+            rollmesh_dot_v1_dot_runtime__pb2.ReadArchiveRequest.SerializeToString,
+            rollmesh_dot_v1_dot_runtime__pb2.ReadArchiveResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def WriteArchive(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(request_iterator, target, '/rollmesh.v1.RuntimeService/WriteArchive',
+            rollmesh_dot_v1_dot_runtime__pb2.WriteArchiveRequest.SerializeToString,
+            rollmesh_dot_v1_dot_runtime__pb2.WriteArchiveResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SetNetwork(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/rollmesh.v1.RuntimeService/SetNetwork',
+            rollmesh_dot_v1_dot_runtime__pb2.SetNetworkRequest.SerializeToString,
+            rollmesh_dot_v1_dot_runtime__pb2.SetNetworkResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def OpenTunnel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/rollmesh.v1.RuntimeService/OpenTunnel',
+            rollmesh_dot_v1_dot_runtime__pb2.OpenTunnelRequest.SerializeToString,
+            rollmesh_dot_v1_dot_runtime__pb2.OpenTunnelResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

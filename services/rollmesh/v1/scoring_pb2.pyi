@@ -30,18 +30,20 @@ class ScoreTracesResponse(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[ScoringOutput, _Mapping]]] = ..., fragment: _Optional[_Union[_job_pb2.Fragment, _Mapping]] = ..., free_capacity: _Optional[int] = ..., stalled_seconds: _Optional[float] = ...) -> None: ...
 
 class ScoringInput(_message.Message):
-    __slots__ = ("job", "task", "trace", "sandbox", "seconds")
+    __slots__ = ("job", "task", "trace", "sandbox", "seconds", "no_sandbox")
     JOB_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     TRACE_FIELD_NUMBER: _ClassVar[int]
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
+    NO_SANDBOX_FIELD_NUMBER: _ClassVar[int]
     job: _job_pb2.JobControl
     task: _task_pb2.Task
     trace: _trace_pb2.Trace
     sandbox: _runtime_pb2.Sandbox
     seconds: float
-    def __init__(self, job: _Optional[_Union[_job_pb2.JobControl, _Mapping]] = ..., task: _Optional[_Union[_task_pb2.Task, _Mapping]] = ..., trace: _Optional[_Union[_trace_pb2.Trace, _Mapping]] = ..., sandbox: _Optional[_Union[_runtime_pb2.Sandbox, _Mapping]] = ..., seconds: _Optional[float] = ...) -> None: ...
+    no_sandbox: str
+    def __init__(self, job: _Optional[_Union[_job_pb2.JobControl, _Mapping]] = ..., task: _Optional[_Union[_task_pb2.Task, _Mapping]] = ..., trace: _Optional[_Union[_trace_pb2.Trace, _Mapping]] = ..., sandbox: _Optional[_Union[_runtime_pb2.Sandbox, _Mapping]] = ..., seconds: _Optional[float] = ..., no_sandbox: _Optional[str] = ...) -> None: ...
 
 class ScoringOutput(_message.Message):
     __slots__ = ("job", "score", "info_json")

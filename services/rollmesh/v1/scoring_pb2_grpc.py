@@ -28,7 +28,8 @@ class ScoringServiceServicer(object):
 
     def ScoreTraces(self, request_iterator, context):
         """Carries jobs as job.proto describes. A job opens with `trace`, and is answered by one
-        `score` for each reward and metric as it finishes, and by `info_json` if they changed it.
+        `score` for each reward and metric in the task's `hooks` as it finishes,
+        and by `info_json` if they changed it.
 
         A function that raises gives a Score with an error, and the others still run. One
         that overruns ends the job with FAILURE_KIND_TIMEOUT. Other source for the task ends

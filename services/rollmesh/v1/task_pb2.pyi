@@ -39,16 +39,8 @@ class Plugin(_message.Message):
     source_hash: str
     def __init__(self, id: _Optional[str] = ..., settings_json: _Optional[str] = ..., source_hash: _Optional[str] = ...) -> None: ...
 
-class BlobRef(_message.Message):
-    __slots__ = ("sha256", "size")
-    SHA256_FIELD_NUMBER: _ClassVar[int]
-    SIZE_FIELD_NUMBER: _ClassVar[int]
-    sha256: str
-    size: int
-    def __init__(self, sha256: _Optional[str] = ..., size: _Optional[int] = ...) -> None: ...
-
 class Task(_message.Message):
-    __slots__ = ("key", "taskset", "source_hash", "class_name", "data_json", "prompt", "hooks", "limits", "image", "floor", "large")
+    __slots__ = ("key", "taskset", "source_hash", "class_name", "data_json", "prompt", "hooks", "limits", "image", "floor", "large", "build", "sandbox", "patch", "artifacts", "clean_grading")
     KEY_FIELD_NUMBER: _ClassVar[int]
     TASKSET_FIELD_NUMBER: _ClassVar[int]
     SOURCE_HASH_FIELD_NUMBER: _ClassVar[int]
@@ -60,6 +52,11 @@ class Task(_message.Message):
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     FLOOR_FIELD_NUMBER: _ClassVar[int]
     LARGE_FIELD_NUMBER: _ClassVar[int]
+    BUILD_FIELD_NUMBER: _ClassVar[int]
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    PATCH_FIELD_NUMBER: _ClassVar[int]
+    ARTIFACTS_FIELD_NUMBER: _ClassVar[int]
+    CLEAN_GRADING_FIELD_NUMBER: _ClassVar[int]
     key: str
     taskset: str
     source_hash: str
@@ -70,8 +67,58 @@ class Task(_message.Message):
     limits: Limits
     image: str
     floor: float
-    large: BlobRef
-    def __init__(self, key: _Optional[str] = ..., taskset: _Optional[str] = ..., source_hash: _Optional[str] = ..., class_name: _Optional[str] = ..., data_json: _Optional[str] = ..., prompt: _Optional[_Iterable[_Union[_trace_pb2.Message, _Mapping]]] = ..., hooks: _Optional[_Iterable[_Union[Hook, _Mapping]]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., image: _Optional[str] = ..., floor: _Optional[float] = ..., large: _Optional[_Union[BlobRef, _Mapping]] = ...) -> None: ...
+    large: _trace_pb2.BlobRef
+    build: Build
+    sandbox: SandboxSpec
+    patch: PatchCapture
+    artifacts: _containers.RepeatedScalarFieldContainer[str]
+    clean_grading: bool
+    def __init__(self, key: _Optional[str] = ..., taskset: _Optional[str] = ..., source_hash: _Optional[str] = ..., class_name: _Optional[str] = ..., data_json: _Optional[str] = ..., prompt: _Optional[_Iterable[_Union[_trace_pb2.Message, _Mapping]]] = ..., hooks: _Optional[_Iterable[_Union[Hook, _Mapping]]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., image: _Optional[str] = ..., floor: _Optional[float] = ..., large: _Optional[_Union[_trace_pb2.BlobRef, _Mapping]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., sandbox: _Optional[_Union[SandboxSpec, _Mapping]] = ..., patch: _Optional[_Union[PatchCapture, _Mapping]] = ..., artifacts: _Optional[_Iterable[str]] = ..., clean_grading: bool = ...) -> None: ...
+
+class Build(_message.Message):
+    __slots__ = ("dockerfile", "digest")
+    DOCKERFILE_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    dockerfile: str
+    digest: str
+    def __init__(self, dockerfile: _Optional[str] = ..., digest: _Optional[str] = ...) -> None: ...
+
+class PatchCapture(_message.Message):
+    __slots__ = ("repository", "base_commit")
+    REPOSITORY_FIELD_NUMBER: _ClassVar[int]
+    BASE_COMMIT_FIELD_NUMBER: _ClassVar[int]
+    repository: str
+    base_commit: str
+    def __init__(self, repository: _Optional[str] = ..., base_commit: _Optional[str] = ...) -> None: ...
+
+class SandboxSpec(_message.Message):
+    __slots__ = ("cpus", "memory_mb", "processes", "gpus", "user", "workdir", "env", "network", "setup_network")
+    class EnvEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    CPUS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_MB_FIELD_NUMBER: _ClassVar[int]
+    PROCESSES_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    WORKDIR_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    NETWORK_FIELD_NUMBER: _ClassVar[int]
+    SETUP_NETWORK_FIELD_NUMBER: _ClassVar[int]
+    cpus: float
+    memory_mb: int
+    processes: int
+    gpus: int
+    user: str
+    workdir: str
+    env: _containers.ScalarMap[str, str]
+    network: _containers.RepeatedScalarFieldContainer[str]
+    setup_network: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, cpus: _Optional[float] = ..., memory_mb: _Optional[int] = ..., processes: _Optional[int] = ..., gpus: _Optional[int] = ..., user: _Optional[str] = ..., workdir: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., network: _Optional[_Iterable[str]] = ..., setup_network: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Hook(_message.Message):
     __slots__ = ("name", "kind", "uses_sandbox", "blocking")
@@ -86,7 +133,7 @@ class Hook(_message.Message):
     def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[HookKind, str]] = ..., uses_sandbox: bool = ..., blocking: bool = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ("turns", "tokens", "context", "seconds", "model_seconds", "hook_seconds", "scoring_seconds", "outage_seconds")
+    __slots__ = ("turns", "tokens", "context", "seconds", "model_seconds", "hook_seconds", "scoring_seconds", "outage_seconds", "artifact_mb")
     TURNS_FIELD_NUMBER: _ClassVar[int]
     TOKENS_FIELD_NUMBER: _ClassVar[int]
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
@@ -95,6 +142,7 @@ class Limits(_message.Message):
     HOOK_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SCORING_SECONDS_FIELD_NUMBER: _ClassVar[int]
     OUTAGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ARTIFACT_MB_FIELD_NUMBER: _ClassVar[int]
     turns: int
     tokens: int
     context: int
@@ -103,4 +151,5 @@ class Limits(_message.Message):
     hook_seconds: float
     scoring_seconds: float
     outage_seconds: float
-    def __init__(self, turns: _Optional[int] = ..., tokens: _Optional[int] = ..., context: _Optional[int] = ..., seconds: _Optional[float] = ..., model_seconds: _Optional[float] = ..., hook_seconds: _Optional[float] = ..., scoring_seconds: _Optional[float] = ..., outage_seconds: _Optional[float] = ...) -> None: ...
+    artifact_mb: int
+    def __init__(self, turns: _Optional[int] = ..., tokens: _Optional[int] = ..., context: _Optional[int] = ..., seconds: _Optional[float] = ..., model_seconds: _Optional[float] = ..., hook_seconds: _Optional[float] = ..., scoring_seconds: _Optional[float] = ..., outage_seconds: _Optional[float] = ..., artifact_mb: _Optional[int] = ...) -> None: ...

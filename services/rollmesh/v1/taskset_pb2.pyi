@@ -30,7 +30,7 @@ class RunTasksResponse(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[TasksetOutput, _Mapping]]] = ..., fragment: _Optional[_Union[_job_pb2.Fragment, _Mapping]] = ..., free_capacity: _Optional[int] = ..., stalled_seconds: _Optional[float] = ...) -> None: ...
 
 class TasksetInput(_message.Message):
-    __slots__ = ("job", "describe", "check", "list", "next", "setup", "finalize")
+    __slots__ = ("job", "describe", "check", "list", "next", "setup", "finalize", "build")
     JOB_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
     CHECK_FIELD_NUMBER: _ClassVar[int]
@@ -38,6 +38,7 @@ class TasksetInput(_message.Message):
     NEXT_FIELD_NUMBER: _ClassVar[int]
     SETUP_FIELD_NUMBER: _ClassVar[int]
     FINALIZE_FIELD_NUMBER: _ClassVar[int]
+    BUILD_FIELD_NUMBER: _ClassVar[int]
     job: _job_pb2.JobControl
     describe: _task_pb2.Plugin
     check: CheckRows
@@ -45,7 +46,8 @@ class TasksetInput(_message.Message):
     next: int
     setup: SetupTask
     finalize: _trace_pb2.Trace
-    def __init__(self, job: _Optional[_Union[_job_pb2.JobControl, _Mapping]] = ..., describe: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., check: _Optional[_Union[CheckRows, _Mapping]] = ..., list: _Optional[_Union[OpenListing, _Mapping]] = ..., next: _Optional[int] = ..., setup: _Optional[_Union[SetupTask, _Mapping]] = ..., finalize: _Optional[_Union[_trace_pb2.Trace, _Mapping]] = ...) -> None: ...
+    build: SendBuild
+    def __init__(self, job: _Optional[_Union[_job_pb2.JobControl, _Mapping]] = ..., describe: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., check: _Optional[_Union[CheckRows, _Mapping]] = ..., list: _Optional[_Union[OpenListing, _Mapping]] = ..., next: _Optional[int] = ..., setup: _Optional[_Union[SetupTask, _Mapping]] = ..., finalize: _Optional[_Union[_trace_pb2.Trace, _Mapping]] = ..., build: _Optional[_Union[SendBuild, _Mapping]] = ...) -> None: ...
 
 class TasksetOutput(_message.Message):
     __slots__ = ("job", "description", "page", "outcome")
@@ -94,6 +96,18 @@ class SetupTask(_message.Message):
     sandbox: _runtime_pb2.Sandbox
     hook_seconds: float
     def __init__(self, task: _Optional[_Union[_task_pb2.Task, _Mapping]] = ..., sandbox: _Optional[_Union[_runtime_pb2.Sandbox, _Mapping]] = ..., hook_seconds: _Optional[float] = ...) -> None: ...
+
+class SendBuild(_message.Message):
+    __slots__ = ("build", "runtime", "replica", "server_name")
+    BUILD_FIELD_NUMBER: _ClassVar[int]
+    RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    REPLICA_FIELD_NUMBER: _ClassVar[int]
+    SERVER_NAME_FIELD_NUMBER: _ClassVar[int]
+    build: _task_pb2.Build
+    runtime: _task_pb2.Plugin
+    replica: str
+    server_name: str
+    def __init__(self, build: _Optional[_Union[_task_pb2.Build, _Mapping]] = ..., runtime: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., replica: _Optional[str] = ..., server_name: _Optional[str] = ...) -> None: ...
 
 class HookOutcome(_message.Message):
     __slots__ = ("task", "info_json", "scores", "floored")

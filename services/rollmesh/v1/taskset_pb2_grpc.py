@@ -27,7 +27,7 @@ class TasksetServiceServicer(object):
     """
 
     def RunTasks(self, request_iterator, context):
-        """Carries jobs as job.proto describes. There are four kinds:
+        """Carries jobs as job.proto describes. There are five kinds:
 
         `describe` is answered by `description`.
         `check` is answered by `page`, with the rows as whole tasks.
@@ -35,6 +35,7 @@ class TasksetServiceServicer(object):
         the first page that is shorter than was asked for.
         `setup` is answered by `outcome`. A `finalize` may follow, which is answered by
         `outcome` and ends the job.
+        `build` gets no answer. The job ends when the runtime has the image.
 
         An unknown taskset, bad settings, other source or an exception end the job with
         FAILURE_KIND_TASK; a hook that overruns ends it with FAILURE_KIND_TIMEOUT.

@@ -230,7 +230,7 @@ class Score(_message.Message):
     def __init__(self, name: _Optional[str] = ..., value: _Optional[float] = ..., weight: _Optional[float] = ..., error: _Optional[str] = ..., floored: bool = ..., recorded: bool = ...) -> None: ...
 
 class Trace(_message.Message):
-    __slots__ = ("id", "seat", "nodes", "calls", "stop_reason", "truncated", "unanswered", "scores", "reward", "info_json", "usage")
+    __slots__ = ("id", "seat", "nodes", "calls", "stop_reason", "truncated", "unanswered", "scores", "reward", "info_json", "usage", "artifacts")
     ID_FIELD_NUMBER: _ClassVar[int]
     SEAT_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
@@ -242,6 +242,7 @@ class Trace(_message.Message):
     REWARD_FIELD_NUMBER: _ClassVar[int]
     INFO_JSON_FIELD_NUMBER: _ClassVar[int]
     USAGE_FIELD_NUMBER: _ClassVar[int]
+    ARTIFACTS_FIELD_NUMBER: _ClassVar[int]
     id: int
     seat: str
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
@@ -253,7 +254,28 @@ class Trace(_message.Message):
     reward: float
     info_json: str
     usage: Usage
-    def __init__(self, id: _Optional[int] = ..., seat: _Optional[str] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., calls: _Optional[_Iterable[_Union[ModelCall, _Mapping]]] = ..., stop_reason: _Optional[str] = ..., truncated: bool = ..., unanswered: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., scores: _Optional[_Iterable[_Union[Score, _Mapping]]] = ..., reward: _Optional[float] = ..., info_json: _Optional[str] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ...) -> None: ...
+    artifacts: _containers.RepeatedCompositeFieldContainer[Artifact]
+    def __init__(self, id: _Optional[int] = ..., seat: _Optional[str] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., calls: _Optional[_Iterable[_Union[ModelCall, _Mapping]]] = ..., stop_reason: _Optional[str] = ..., truncated: bool = ..., unanswered: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., scores: _Optional[_Iterable[_Union[Score, _Mapping]]] = ..., reward: _Optional[float] = ..., info_json: _Optional[str] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., artifacts: _Optional[_Iterable[_Union[Artifact, _Mapping]]] = ...) -> None: ...
+
+class Artifact(_message.Message):
+    __slots__ = ("path", "archive", "skipped", "error")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    ARCHIVE_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    archive: BlobRef
+    skipped: _containers.RepeatedScalarFieldContainer[str]
+    error: str
+    def __init__(self, path: _Optional[str] = ..., archive: _Optional[_Union[BlobRef, _Mapping]] = ..., skipped: _Optional[_Iterable[str]] = ..., error: _Optional[str] = ...) -> None: ...
+
+class BlobRef(_message.Message):
+    __slots__ = ("sha256", "size")
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    sha256: str
+    size: int
+    def __init__(self, sha256: _Optional[str] = ..., size: _Optional[int] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("phase", "kind", "message")
