@@ -107,6 +107,8 @@ class NetworkPolicy:
 
 def split_port(text: str) -> tuple[str, int | None]:
     """Takes `HOST`, `HOST:PORT`, `[IPV6]` or `[IPV6]:PORT`. Raises ValueError."""
+    if len(text) > 2 * MAX_NAME_CHARS:  # the patterns would be slow on it
+        raise ValueError("too long")
     port = None
     if match := _WITH_PORT.fullmatch(text):
         text, port = match[1], int(match[2])
