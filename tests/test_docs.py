@@ -13,6 +13,7 @@ from rollmesh import v1 as pb
 from rollmesh.testing import write_tokenizer
 from rollmesh_client import Client
 from tests.support.cluster import in_background, rollmesh
+from tests.support.sandboxes import needs_bwrap
 
 ROOT = Path(__file__).parent.parent
 GATED = """
@@ -54,7 +55,12 @@ def shell(server, model, tmp_path):
 @pytest.mark.parametrize(
     ("page", "expected"),
     [
-        ("README.md", ["12 scored", '"status":"scored"', "] 0.0"]),
+        pytest.param(
+            "README.md", ["12 scored", '"status":"scored"', "3 scored", "] 0.0"], marks=needs_bwrap
+        ),
+        pytest.param(
+            "docs/coding-tasks.md", ["greet.sh: missing", "still stored"], marks=needs_bwrap
+        ),
         ("docs/tasks.md", ["2 scored", "reward    0.200"]),
         ("docs/harnesses.md", ["in 4 calls"]),
         ("docs/training.md", ["step 0: 32 samples", "step 1: 32 samples"]),
@@ -78,7 +84,7 @@ def test_the_settings_page_has_a_file_that_works_and_names_every_setting(model, 
     assert model.calls[0].body["sampling_params"]["temperature"] == 0.7
 
     page = (ROOT / "docs/cli.md").read_text()
-    for kind in (pb.Model, pb.Sampling, pb.Limits, pb.Retries, pb.Feed):
+    for kind in (pb.Model, pb.Sampling, pb.Limits, pb.Retries, pb.Feed, pb.SandboxSpec):
         names = [field.name.removesuffix("_json") for field in kind.DESCRIPTOR.fields]
         assert [name for name in names if f".{name}" not in page] == []
 

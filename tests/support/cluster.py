@@ -1,5 +1,6 @@
 """Each service as a process of its own, started the way an operator would."""
 
+import os
 import shutil
 import signal
 import subprocess
@@ -18,14 +19,20 @@ PEERS = ("taskset", "harness", "scoring", "runtime")
 
 
 class Cluster:
-    def __init__(self, flags=None):
+    def __init__(self, flags=None, env=None):
+        self.env = os.environ | (env or {})
         self.folder = Path(tempfile.mkdtemp(prefix="rollmesh-test-"))
         self.store = self.folder / "store"
         self.flags = flags or {}
         self.processes = {}
 
     def __enter__(self):
-        self.start(*PEERS, "coordinator")
+        try:
+            self.start(*PEERS, "coordinator")
+        except BaseException:
+            for name in self.processes:
+                self.kill(name)
+            raise
         self.client = Client(self.address("coordinator"), reconnect_seconds=60)
         return self
 
@@ -33,7 +40,7 @@ class Cluster:
         self.client.close()
         for name in reversed(list(self.processes)):
             self.processes[name].send_signal(signal.SIGCONT)
-            self.processes[name].terminate()
+            self.processes[name].send_signal(signal.SIGINT)
             self.processes[name].wait(30)
         shutil.rmtree(self.folder)
 
@@ -47,7 +54,9 @@ class Cluster:
                 argv += ["--store", str(self.store)]
                 argv += [f"--{peer}={self.address(peer)}" for peer in PEERS]
             argv += self.flags.get(name, [])
-            self.processes[name] = subprocess.Popen(argv, stdout=subprocess.PIPE, text=True)
+            self.processes[name] = subprocess.Popen(
+                argv, stdout=subprocess.PIPE, text=True, env=self.env
+            )
         for name in names:
             assert "listening" in self.processes[name].stdout.readline()
 

@@ -51,6 +51,10 @@ class Played:
         return {score.name: score for score in self.trace.scores}
 
     @property
+    def info(self):
+        return json.loads(self.trace.info_json)
+
+    @property
     def nodes(self):
         return self.of("node")
 

@@ -134,6 +134,26 @@ class Tested(rm.Task):
             raise
 
 
+class Inspected(rm.Task):
+    """Runs a command in `setup`, and another in its reward, which is whether that one worked."""
+
+    before: str = "true"
+    check: str = "true"
+
+    def setup(self, sandbox):
+        self.state["before"] = sandbox.exec(self.before, merge_stderr=True).stdout
+
+    @rm.reward
+    def passes(self, trace, sandbox):
+        result = sandbox.exec(self.check, merge_stderr=True)
+        trace.info.update(before=self.state["before"], check=result.stdout)
+        return result.ok
+
+    @rm.metric
+    def replied(self, trace):
+        return bool(trace.last_reply)
+
+
 class Gated(rm.Task):
     gate: str
 

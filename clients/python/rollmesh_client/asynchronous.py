@@ -1,12 +1,13 @@
 """The client for asyncio programs. blocking.py documents the methods."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 import grpc
 
 from rollmesh import v1 as pb
+from rollmesh.core.errors import Unavailable
 from rollmesh.rpc.connect import make_stub, open_channel
 from rollmesh.rpc.sizes import batches
 from rollmesh.v1.coordinator_pb2_grpc import CoordinatorServiceStub
@@ -50,6 +51,11 @@ class AsyncClient:
         responses = await self._call(lambda: _all(self._stub.ListRuns(pb.ListRunsRequest())))
         return [response.run for response in responses]
 
+    async def read_blob(self, blob: pb.BlobRef) -> bytes:
+        request = pb.ReadBlobRequest(sha256=blob.sha256)
+        responses = await self._call(lambda: _all(self._stub.ReadBlob(request)))
+        return b"".join(response.data for response in responses)
+
     async def _call(self, call: Callable[[], Awaitable[T]]) -> T:
         while True:
             try:
@@ -77,9 +83,7 @@ class AsyncClient:
     async def _whole(self, item: requests.MaybeLarge) -> requests.MaybeLarge:
         if not item.HasField("large"):
             return item
-        request = pb.ReadBlobRequest(sha256=item.large.sha256)
-        responses = await self._call(lambda: _all(self._stub.ReadBlob(request)))
-        return item.FromString(b"".join(response.data for response in responses))
+        return item.FromString(await self.read_blob(item.large))
 
 
 class AsyncRun:
@@ -163,6 +167,19 @@ class AsyncRun:
             for event in response.events:
                 request.after = event.seq
                 yield assembler.end(await self._client._whole(event))
+
+    async def rescore(
+        self,
+        *,
+        taskset: str = "",
+        runtime: str | Mapping[str, Any] | None = None,
+        concurrency: int | None = None,
+    ) -> AsyncIterator[pb.Event]:
+        request = requests.rescore(self.id, taskset, runtime, concurrency)
+        async for response in self._client._stream(self._stub.Rescore, request):
+            if response is None:
+                raise Unavailable(requests.RESCORING_CUT_OFF)
+            yield await self._client._whole(response.event)
 
     async def ack(self, seq: int) -> None:
         await self._unary(self._stub.Ack, pb.AckRequest(run_id=self.id, seq=seq))

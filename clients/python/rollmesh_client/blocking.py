@@ -1,12 +1,13 @@
 """The client for programs without an event loop."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 import grpc
 
 from rollmesh import v1 as pb
+from rollmesh.core.errors import Unavailable
 from rollmesh.rpc.connect import make_stub, open_blocking_channel
 from rollmesh.rpc.sizes import batches
 from rollmesh.v1.coordinator_pb2_grpc import CoordinatorServiceStub
@@ -56,6 +57,11 @@ class Client:
     def runs(self) -> list[pb.Run]:
         return self._call(lambda: [each.run for each in self._stub.ListRuns(pb.ListRunsRequest())])
 
+    def read_blob(self, blob: pb.BlobRef) -> bytes:
+        """Such as an artifact's tar archive."""
+        request = pb.ReadBlobRequest(sha256=blob.sha256)
+        return self._call(lambda: b"".join(r.data for r in self._stub.ReadBlob(request)))
+
     def _call(self, call: Callable[[], T]) -> T:
         while True:
             try:
@@ -84,10 +90,7 @@ class Client:
     def _whole(self, item: requests.MaybeLarge) -> requests.MaybeLarge:
         if not item.HasField("large"):
             return item
-        request = pb.ReadBlobRequest(sha256=item.large.sha256)
-        return item.FromString(
-            self._call(lambda: b"".join(r.data for r in self._stub.ReadBlob(request)))
-        )
+        return item.FromString(self.read_blob(item.large))
 
 
 class Run:
@@ -175,6 +178,20 @@ class Run:
             for event in response.events:
                 request.after = event.seq
                 yield assembler.end(self._client._whole(event))
+
+    def rescore(
+        self,
+        *,
+        taskset: str = "",
+        runtime: str | Mapping[str, Any] | None = None,
+        concurrency: int | None = None,
+    ) -> Iterator[pb.Event]:
+        """Scores the finished groups again, for as long as its events are read."""
+        request = requests.rescore(self.id, taskset, runtime, concurrency)
+        for response in self._client._stream(self._stub.Rescore, request):
+            if response is None:
+                raise Unavailable(requests.RESCORING_CUT_OFF)
+            yield self._client._whole(response.event)
 
     def ack(self, seq: int) -> None:
         self._unary(self._stub.Ack, pb.AckRequest(run_id=self.id, seq=seq))

@@ -24,6 +24,7 @@ Split = Literal["train", "eval"]
 SERVER_VARIABLE = "ROLLMESH_SERVER"
 DEFAULT_SERVER = "127.0.0.1:7400"
 FIRST_CONTACT_SECONDS = 5.0
+RESCORING_CUT_OFF = "The coordinator went away. The earlier scores stand, so rescore again."
 _SPLITS = {"train": pb.SPLIT_TRAIN, "eval": pb.SPLIT_EVAL}
 # A server that is shutting down cancels its streams.
 _INTERRUPTIONS = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
@@ -103,6 +104,15 @@ def too_large(groups: Iterable[pb.Group]) -> list[pb.Task]:
 
 def blob_of(task: pb.Task) -> Iterator[pb.WriteBlobRequest]:
     return (pb.WriteBlobRequest(data=chunk) for chunk in chunks(task.SerializeToString()))
+
+
+def rescore(
+    run_id: str, taskset: str, runtime: str | Mapping[str, Any] | None, concurrency: int | None
+) -> pb.RescoreRequest:
+    plugin = settings.build(pb.RunConfig, {"runtime": runtime}).runtime if runtime else None
+    return pb.RescoreRequest(
+        run_id=run_id, taskset=taskset, runtime=plugin, concurrency=concurrency
+    )
 
 
 def cancel(run_id: str, group_ids: Iterable[str]) -> Iterator[pb.CancelRequest]:

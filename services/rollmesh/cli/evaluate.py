@@ -5,14 +5,14 @@ import shlex
 import shutil
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rollmesh import v1 as pb
-from rollmesh.cli.launcher import launch
+from rollmesh.cli.launcher import Stack, launch
 from rollmesh.cli.mirror import SERVER_FILE, Mirror
 from rollmesh.cli.report import showing_progress, summary_text
 from rollmesh.cli.spec import Spec
@@ -23,6 +23,7 @@ from rollmesh.core import settings
 from rollmesh.core.errors import InputError, Unavailable
 from rollmesh.core.ids import new_run_id
 from rollmesh.core.keys import DEFAULT_KEY_VARIABLE
+from rollmesh.core.specs import needs_sandbox
 
 
 @dataclass(frozen=True)
@@ -98,25 +99,38 @@ def evaluate(job: Evaluation, pass_reward: float, *, as_json: bool) -> int:
 
 
 def _locally(job: Evaluation, summary: Summary) -> pb.Run:
-    model = job.config.model
+    config, model = job.config, job.config.model
     names = ["coordinator", "taskset", "harness", "scoring"]
-    names += ["runtime"] * bool(job.config.runtime.id) + ["policy"] * model.name.startswith(
-        "local:"
-    )
+    names += ["policy"] * model.name.startswith("local:")
     options = Spec(store=str(job.folder), model=model.name, resume=False)
-    with launch(dict.fromkeys(names), options, [DEFAULT_KEY_VARIABLE, model.api_key_env]) as stack:
+    keys = [DEFAULT_KEY_VARIABLE, model.api_key_env]
+    with launch(dict.fromkeys([*names, "runtime"]), options, keys) as stack:
+        may_need_sandboxes = config.HasField("runtime") or config.harness.id not in ("", "chat")
+        stack.start(names + ["runtime"] * may_need_sandboxes)
         from rollmesh_client import Client  # loads while the services start
 
         with Client(stack.wait_until_ready()["coordinator"], reconnect_seconds=60) as client:
             run = client.create_run(job.run_id, **job.settings)
-            _follow(job, summary, run.events(kinds=KINDS, until_idle=True))
+            events = run.events(kinds=KINDS, until_idle=True)
+            _follow(job, summary, _starting_runtime_on_demand(stack, events))
             return run.state()
+
+
+def _starting_runtime_on_demand(stack: Stack, events: Iterable[pb.Event]) -> Iterator[pb.Event]:
+    for event in events:
+        if needs_sandbox(event.group_submitted.task):
+            stack.start(["runtime"])
+            stack.wait_until_ready()
+        yield event
 
 
 def _on_server(job: Evaluation, summary: Summary) -> pb.Run:
     from rollmesh_client import Client
 
-    with Client(job.server) as client, closing(Mirror(job.folder, job.server or "")) as mirror:
+    with (
+        Client(job.server) as client,
+        closing(Mirror(job.folder, job.server or "", client)) as mirror,
+    ):
         copied = max((run.last_seq for run in _stored_runs(job.folder)), default=0)
         if copied:
             _catch_up(job, summary)

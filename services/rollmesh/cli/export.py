@@ -18,8 +18,8 @@ from rollmesh.core.trace import Trace
 Row = dict[str, Any]
 
 
-def export(folder: Path, run_id: str | None, format: str) -> None:
-    with open_run(folder, run_id) as stored:
+def export(folder: Path, run_id: str | None, format: str, rescoring: int | None) -> None:
+    with open_run(folder, run_id, rescoring) as stored:
         for row in _samples(stored) if format == "samples" else _episodes(stored):
             sys.stdout.buffer.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
 
@@ -33,16 +33,26 @@ def _episodes(stored: StoredRun) -> Iterator[Row]:
             "run": stored.run.id,
             "group": event.group_id,
             "episode": event.episode_id,
-            "status": short_name(pb.Status, ended.status),
-            "reward": ended.reward if ended.HasField("reward") else None,
+            **_outcome(ended),
             "stop_reason": next((trace.stop_reason or None for trace in ended.traces), None),
-            "failure": _fields(ended.failure) if ended.HasField("failure") else None,
             "attempts": event.attempt,
             "timing": _fields(ended.timing),
             "task_key": ended.task_key,
             "task": _verbatim(episode.task_json),
             "traces": [_trace(trace, advantages.get(trace.id)) for trace in ended.traces],
+            "earlier": [
+                _outcome(each) | {"scores": [_fields(s) for t in each.traces for s in t.scores]}
+                for each in episode.earlier
+            ],
         }
+
+
+def _outcome(ended: pb.EpisodeEnded) -> Row:
+    return {
+        "status": short_name(pb.Status, ended.status),
+        "reward": ended.reward if ended.HasField("reward") else None,
+        "failure": _fields(ended.failure) if ended.HasField("failure") else None,
+    }
 
 
 def _trace(trace: pb.Trace, advantage: float | None) -> Row:
@@ -55,6 +65,7 @@ def _trace(trace: pb.Trace, advantage: float | None) -> Row:
         "truncated": trace.truncated,
         "scores": list(map(_fields, trace.scores)),
         "info": _verbatim(trace.info_json),
+        "artifacts": list(map(_fields, trace.artifacts)),
         "usage": _fields(trace.usage),
         "messages": list(map(message_to_dict, Trace(trace).messages)),
         "unanswered": list(map(message_to_dict, trace.unanswered)),
@@ -65,7 +76,7 @@ def _trace(trace: pb.Trace, advantage: float | None) -> Row:
 
 def _samples(stored: StoredRun) -> Iterator[Row]:
     stored.require_tokens()
-    for end in stored.reader.events(stored.run.id, ["group_ended"]):
+    for end in stored.endings("group_ended"):
         for sample in read_samples(stored.reader, stored.run.id, end):
             row = _fields(sample)
             del row["more"]

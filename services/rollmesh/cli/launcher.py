@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from rollmesh.cli.spec import Spec
@@ -62,19 +62,53 @@ class Child:
 
 
 class Stack:
-    def __init__(self, children: list[Child]) -> None:
-        self._children = children
+    def __init__(self, make: Callable[[str], Child]) -> None:
+        self._make = make
+        self._children: dict[str, Child] = {}
+        self._addresses: dict[str, str] = {}
         self._stopping = threading.Event()
         self._restarting = threading.Lock()
-        self._ready = False
+
+    def start(self, names: Iterable[str]) -> None:
+        """Those that are running already are left alone."""
+        for name in names:
+            if name not in self._children:
+                self._children[name] = self._make(name)
 
     def wait_until_ready(self) -> dict[str, str]:
-        """Each service's address."""
-        addresses = {child.spec.service: child.wait_until_ready() for child in self._children}
-        for child in self._children:
-            threading.Thread(target=self._keep_alive, args=[child], daemon=True).start()
-        self._ready = True
-        return addresses
+        """Each started service's address."""
+        for name, child in self._children.items():
+            if name not in self._addresses:
+                self._addresses[name] = child.wait_until_ready()
+                threading.Thread(target=self._keep_alive, args=[child], daemon=True).start()
+        return self._addresses
+
+    def drain(self) -> None:
+        """Once a coordinator has drained, the services that it used have nothing left to do."""
+        self._stop_restarting()
+        draining = next(filter(None, self._in_order()))
+        for child in draining:
+            child.process.terminate()
+        for child in draining:
+            child.process.wait()
+
+    def stop(self) -> None:
+        self._stop_restarting()
+        for group in self._in_order():
+            for child in group:
+                child.ask_to_stop()
+            for child in group:
+                loading = child.spec.service == "policy" and "policy" not in self._addresses
+                child.wait(0 if loading else STOP_SECONDS)
+
+    def _in_order(self) -> tuple[list[Child], list[Child]]:
+        """The coordinator first, so that it does not take the others' leaving for a fault."""
+        first = [child for name, child in self._children.items() if name == "coordinator"]
+        return first, [child for child in self._children.values() if child not in first]
+
+    def _stop_restarting(self) -> None:
+        with self._restarting:
+            self._stopping.set()
 
     def _keep_alive(self, child: Child) -> None:
         while not self._stopping.wait(RESTART_SECONDS):
@@ -90,22 +124,10 @@ class Stack:
                 print(f"rollmesh: {error}", file=sys.stderr)
                 self._stopping.wait(10 * RESTART_SECONDS)
 
-    def stop(self) -> None:
-        """The coordinator first, so that it does not take the others' leaving for a fault."""
-        with self._restarting:
-            self._stopping.set()
-        first = [child for child in self._children if child.spec.service == "coordinator"]
-        for group in (first, [child for child in self._children if child not in first]):
-            for child in group:
-                child.ask_to_stop()
-            for child in group:
-                loading = child.spec.service == "policy" and not self._ready
-                child.wait(0 if loading else STOP_SECONDS)
-
 
 @contextmanager
 def launch(listens: dict[str, str | None], options: Spec, keys: Iterable[str]) -> Iterator[Stack]:
-    """Starts each service, on a private socket where its address is None.
+    """Gives a stack that can start each service, on a private socket where its address is None.
 
     `keys` are the variables that only the coordinator may see.
     """
@@ -117,14 +139,15 @@ def launch(listens: dict[str, str | None], options: Spec, keys: Iterable[str]) -
     peers = dict(options.peers)
     for name in addresses.keys() - {"coordinator"}:
         peers[name] = [addresses[name], *peers.get(name, ())]
-    children: list[Child] = []
-    stack = Stack(children)
+
+    def make(name: str) -> Child:
+        spec = dataclasses.replace(options, service=name, listen=addresses[name], peers=peers)
+        if listens[name] is None:
+            spec = dataclasses.replace(spec, tls_cert=None, tls_key=None)
+        return Child(spec, sockets, () if name == "coordinator" else keys)
+
+    stack = Stack(make)
     try:
-        for name, address in addresses.items():
-            spec = dataclasses.replace(options, service=name, listen=address, peers=peers)
-            if listens[name] is None:
-                spec = dataclasses.replace(spec, tls_cert=None, tls_key=None)
-            children.append(Child(spec, sockets, () if name == "coordinator" else keys))
         yield stack
     finally:
         stack.stop()

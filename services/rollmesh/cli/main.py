@@ -21,6 +21,9 @@ app = typer.Typer(
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="What `eval -o` or `serve --store` wrote.")]
 RunId = Annotated[str | None, Option("--run", metavar="ID", help="Which run, if DIR has several.")]
+PassReward = Annotated[float, Option(help="The reward that pass@k counts as a pass.")]
+Server = Annotated[str | None, Option(metavar="ADDRESS", help="Use a running coordinator.")]
+AsJson = Annotated[bool, Option("--json", help="Print the summary as one object.")]
 Texts = list[str] | None  # flags are lists so that giving one twice can be refused
 
 
@@ -55,7 +58,9 @@ def evaluate(
         Texts, Option(metavar="FILE", help="A Jinja template, in place of the tokenizer's.")
     ] = None,
     harness: Annotated[Texts, Option(metavar="ID", help="chat (default), bash or a file.")] = None,
-    runtime: Annotated[Texts, Option(metavar="ID", help="Where sandboxes come from.")] = None,
+    runtime: Annotated[
+        Texts, Option(metavar="ID", help="docker, bwrap or subprocess. Default: what fits.")
+    ] = None,
     tasks: Annotated[Texts, Option("-n", "--tasks", metavar="N", help="Default: all.")] = None,
     group_size: Annotated[
         Texts, Option("-r", "--group-size", metavar="N", help="Episodes for each task. Default 1.")
@@ -72,12 +77,10 @@ def evaluate(
     assignments: Annotated[
         Texts, Option("--set", metavar="KEY=VALUE", help="Any setting, such as limits.turns=5.")
     ] = None,
-    pass_reward: Annotated[float, Option(help="The reward that pass@k counts as a pass.")] = 1.0,
-    server: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Use a running coordinator.")
-    ] = None,
+    pass_reward: PassReward = 1.0,
+    server: Server = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in DIR.")] = False,
-    as_json: Annotated[bool, Option("--json", help="Print the summary as one object.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Evaluate a model on a taskset. Exits with 0 if every episode was scored, and 1 if not."""
     from rollmesh.cli import evaluate, options
@@ -138,8 +141,11 @@ def serve(
     lease_seconds: Annotated[
         float, Option(min=1, max=3600, help="How long a sandbox outlives its coordinator.")
     ] = 60,
+    drain_seconds: Annotated[
+        float, Option(min=0, help="How long SIGTERM waits for the work in hand.")
+    ] = 300,
 ) -> None:
-    """Run services until Ctrl-C or SIGTERM."""
+    """Run services. Ctrl-C stops them at once, and SIGTERM when their work is done."""
     from rollmesh.cli import serve
     from rollmesh.cli.spec import Spec
 
@@ -149,6 +155,7 @@ def serve(
         listen=listen or "",
         tls_cert=tls_cert,
         tls_key=tls_key,
+        drain_seconds=drain_seconds,
         store=str(store),
         peers={name: addresses for name, addresses in remote.items() if addresses},
         lease_seconds=lease_seconds,
@@ -172,12 +179,15 @@ def show(
     count: Annotated[int, Option("-n", min=1, help="How many, without an id.")] = 1,
     status: Annotated[Status | None, Option(help="Only episodes that ended so.")] = None,
     tokens: Annotated[bool, Option("--tokens", help="Also show samples, by mask.")] = False,
+    artifacts: Annotated[
+        Path | None, Option(metavar="DIR", help="Also save their artifacts here.")
+    ] = None,
     run: RunId = None,
 ) -> None:
     """Print episodes as transcripts."""
     from rollmesh.cli import show
 
-    show.show(folder, run, episode, count, status, tokens=tokens)
+    show.show(folder, run, episode, count, status, tokens=tokens, artifacts=artifacts)
 
 
 @app.command("list")
@@ -192,12 +202,37 @@ def list_plugins() -> None:
 def export(
     folder: Folder,
     format: Annotated[Format, Option(help="One row for each.")] = Format.episodes,
+    rescoring: Annotated[
+        int | None, Option(min=0, metavar="N", help="0 for the first scores. Default: the last.")
+    ] = None,
     run: RunId = None,
 ) -> None:
     """Write a stored run to standard output as JSON Lines."""
     from rollmesh.cli import export
 
-    export.export(folder, run, format)
+    export.export(folder, run, format, rescoring)
+
+
+@app.command()
+def rescore(
+    folder: Folder,
+    taskset: Annotated[
+        str | None, Option(metavar="FILE", help="Where the taskset is now, if it has moved.")
+    ] = None,
+    runtime: Annotated[str | None, Option(metavar="ID", help="Default: the run's.")] = None,
+    concurrency: Annotated[
+        int | None, Option("-c", "--concurrency", min=1, metavar="N", help="Default: the run's.")
+    ] = None,
+    pass_reward: PassReward = 1.0,
+    server: Server = None,
+    as_json: AsJson = False,
+    run: RunId = None,
+) -> None:
+    """Score a stored run again with the taskset's present rewards. Earlier scores are kept."""
+    from rollmesh.cli import options, rescore
+
+    request = rescore.Request(options.located("taskset.id", taskset or ""), runtime, concurrency)
+    raise typer.Exit(rescore.rescore(folder, run, request, server, pass_reward, as_json=as_json))
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ Flags = Mapping[tuple[str, str], Sequence[Any] | None]
 _SHORTHANDS = {name: f"{name}.id" for name in ("taskset", "harness", "runtime")}
 _SHORTHANDS["model"] = "model.name"
 _FREE_FORM = ("model.extra_body", "model.template_args")
+_LISTS = ("model.endpoints", "retries.kinds", "sandbox.network", "sandbox.setup_network")
 _PATHS = ("taskset.id", "taskset.source", "harness.id", "model.name", "model.tokenizer")
 
 
@@ -23,7 +24,7 @@ def gather(files: Sequence[Path], assignments: Sequence[str], flags: Flags) -> d
     found: dict[str, tuple[str, Any]] = {}
     for source, folder, name, value in _everything(files, assignments, flags):
         name = _SHORTHANDS.get(name, name)
-        value = _located(name, value, folder)
+        value = located(name, value, folder)
         first_source, first = found.setdefault(name, (source, value))
         if _plain(first) != _plain(value):
             raise InputError(
@@ -48,7 +49,7 @@ def _everything(
             raise InputError(f"--set takes KEY=VALUE, such as limits.turns=5, not {assignment!r}.")
         name = name.strip()
         # A plugin's own types say how to read its text. These tables, and lists, have none.
-        typed = name.startswith(_FREE_FORM) or name in ("model.endpoints", "retries.kinds")
+        typed = name.startswith(_FREE_FORM) or name in _LISTS
         for leaf, item in settings.leaves({name: _json_or_text(value) if typed else value}):
             yield "--set", Path(), leaf, item
 
@@ -71,7 +72,7 @@ def _json_or_text(text: str) -> Any:
         return text
 
 
-def _located(name: str, value: Any, folder: Path) -> Any:
+def located(name: str, value: Any, folder: Path = Path()) -> Any:
     """Paths are made absolute, since the services may run, or resume, in another folder."""
     if not isinstance(value, str) or not value:
         return value

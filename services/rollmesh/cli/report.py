@@ -63,6 +63,12 @@ def summary_text(figures: Mapping[str, Any]) -> str:
             ("tokens", f"{_pairs(tokens, ',')}, in {calls:,} calls"),
             ("seconds", f"{_pairs(figures['mean_seconds'], '.2f')} (mean per episode)"),
         ]
+    if "rescoring" in figures:
+        before, kept = figures["earlier_reward_mean"], figures["kept_scores"]
+        rows += [
+            ("before", "no reward" if before is None else f"reward {before:.3f}, still stored"),
+            ("kept", f"{kept:,} scores that cannot be computed from what is stored" * bool(kept)),
+        ]
     for failure in figures["failures"]:
         cause = f"{failure['count']:,} of kind {failure['kind']}, in {failure['phase']}"
         rows += [("failed", cause), ("", f"{failure['episode']}: {failure['message']}")]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import signal
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -35,10 +36,14 @@ def serve(names: Sequence[str], options: Spec) -> None:
     if "coordinator" in wanted:  # nothing else needs to reach the others
         listens |= dict.fromkeys(wanted - {"coordinator"})
     with suppress(KeyboardInterrupt), launch(listens, options, [DEFAULT_KEY_VARIABLE]) as stack:
+        stack.start(listens)
         addresses = stack.wait_until_ready()
         _announce({name: addresses[name] for name, listen in listens.items() if listen})
-        while True:
-            signal.pause()
+        terminated = threading.Event()
+        signal.signal(signal.SIGTERM, lambda *_: terminated.set())
+        terminated.wait()
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        stack.drain()
 
 
 def _announce(addresses: Mapping[str, str]) -> None:

@@ -17,6 +17,7 @@ from typing import cast
 import uvloop
 
 from rollmesh.cli.spec import Spec
+from rollmesh.core.background import Background
 from rollmesh.core.errors import RollmeshError
 from rollmesh.rpc.serve import Listener
 
@@ -24,7 +25,7 @@ Serve = Callable[..., AbstractAsyncContextManager[str]]
 
 
 def run_service(spec: Spec, on_ready: Callable[[str], None], lifeline: int | None = None) -> None:
-    """Until SIGINT, SIGTERM, or the end of the file `lifeline`."""
+    """Until SIGINT or the end of the file `lifeline`, or until it has drained after SIGTERM."""
     logging.basicConfig(format=f"%(asctime)s {spec.service}: %(message)s")
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # its threads cost more than they save
     with suppress(ValueError, OSError):  # every call in flight is an open file
@@ -36,7 +37,8 @@ def run_service(spec: Spec, on_ready: Callable[[str], None], lifeline: int | Non
 async def _serve(spec: Spec, on_ready: Callable[[str], None], lifeline: int | None) -> None:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task
-    stopping, ready = asyncio.Event(), False
+    stopping, ready, background = asyncio.Event(), False, Background()
+    listener = Listener(spec.listen, spec.tls_cert, spec.tls_key)
 
     def stop() -> None:
         # gRPC cannot be interrupted cleanly as it starts, but loading a model may take minutes.
@@ -46,21 +48,25 @@ async def _serve(spec: Spec, on_ready: Callable[[str], None], lifeline: int | No
         if lifeline is not None:
             loop.remove_reader(lifeline)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, stop)
+    def drain() -> None:
+        patience = spec.drain_seconds if ready and not listener.drain.begun.is_set() else 0
+        loop.call_later(patience, stop)
+        background.spawn(listener.drain.finish()).add_done_callback(lambda _: stop())
+
+    loop.add_signal_handler(signal.SIGINT, stop)
+    loop.add_signal_handler(signal.SIGTERM, drain)
     if lifeline is not None:
         loop.add_reader(lifeline, stop)
     with suppress(asyncio.CancelledError):
-        async with _server(spec) as address:
+        async with _server(spec, listener) as address:
             gc.freeze()  # what has been loaded so far stays, so collections need not visit it
             ready = True
             on_ready(address)
             await stopping.wait()
 
 
-def _server(spec: Spec) -> AbstractAsyncContextManager[str]:
+def _server(spec: Spec, listener: Listener) -> AbstractAsyncContextManager[str]:
     serve = cast(Serve, importlib.import_module(f"rollmesh.{spec.service}.server").serve)
-    listener = Listener(spec.listen, spec.tls_cert, spec.tls_key)
     capacity = {"capacity": spec.capacity} if spec.capacity else {}
     if spec.service == "coordinator":
         return serve(listener, Path(spec.store), spec.peers, spec.lease_seconds, spec.resume)

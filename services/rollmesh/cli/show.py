@@ -1,6 +1,8 @@
 """`rollmesh show`."""
 
 import itertools
+import json
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -14,9 +16,13 @@ from rollmesh.cli.terminal import harmless
 from rollmesh.coordinator.config import load_renderer
 from rollmesh.coordinator.rendering.base import Renderer
 from rollmesh.core.errors import InputError
+from rollmesh.core.groups import ending_of
 from rollmesh.core.ids import group_of
 from rollmesh.core.samples import flatten
 from rollmesh.core.settings import short_name
+from rollmesh.core.specs import split_artifact
+from rollmesh.core.trace import Trace
+from rollmesh.guest import archives
 
 _ROLE_STYLES = {"system": "magenta", "user": "blue", "assistant": "green", "tool": "yellow"}
 
@@ -29,6 +35,7 @@ def show(
     status: str | None,
     *,
     tokens: bool,
+    artifacts: Path | None,
 ) -> None:
     console = Console(highlight=False)
     with open_run(folder, run_id) as stored:
@@ -42,12 +49,29 @@ def show(
                 console.print("", _transcript(trace), sep="")
                 for part in _samples(trace, renderer) if renderer else ():
                     console.print(part)
+                if artifacts:
+                    _save_artifacts(
+                        stored, trace, artifacts / episode.event.episode_id.replace("/", "_")
+                    )
+
+
+def _save_artifacts(stored: StoredRun, trace: pb.Trace, folder: Path) -> None:
+    for artifact in (each for each in trace.artifacts if each.HasField("archive")):
+        place = folder / split_artifact(artifact.path)[0].lstrip("/")
+        with tempfile.TemporaryFile() as archive:
+            archive.writelines(stored.reader.blob(artifact.archive.sha256))
+            archive.seek(0)
+            try:
+                archives.unpack(archive, str(place))
+            except OSError as error:
+                raise InputError(f"Cannot write to {place}: {error.strerror}.") from None
+        print(harmless(f"Saved {artifact.path} in {place}"))
 
 
 def _choose(stored: StoredRun, id: str | None, count: int, status: str | None) -> list[pb.Event]:
     endings = stored.endings()
     if status:
-        endings = (e for e in endings if short_name(pb.Status, e.episode_ended.status) == status)
+        endings = (e for e in endings if short_name(pb.Status, ending_of(e).status) == status)
     if id is None:
         chosen = list(itertools.islice(endings, count))
     else:
@@ -61,23 +85,36 @@ def _choose(stored: StoredRun, id: str | None, count: int, status: str | None) -
 
 def _overview(episode: StoredEpisode) -> Table:
     ended = episode.ended
-    outcome = short_name(pb.Status, ended.status)
-    if ended.HasField("reward"):
-        outcome += f", reward {ended.reward:g}"
-    rows = [("task", ended.task_key), ("status", outcome)]
+    rows = [("task", ended.task_key), ("status", _outcome(ended))]
     if ended.HasField("failure"):
         failure = ended.failure
         kind, phase = short_name(pb.FailureKind, failure.kind), short_name(pb.Phase, failure.phase)
         rows.append(("failure", f"{kind}, in {phase}: {failure.message}"))
     if episode.event.attempt > 1:
         rows.append(("attempts", str(episode.event.attempt)))
+    rows += [("earlier", _outcome(earlier)) for earlier in episode.earlier]
     for trace in ended.traces:
         if trace.stop_reason:
             rows.append(("stopped", trace.stop_reason + " (truncated)" * trace.truncated))
         rows += [(_kind(score), _score(score)) for score in trace.scores]
-        if trace.info_json:
-            rows.append(("info", trace.info_json[:2000]))
+        rows += [("artifact", _artifact(artifact)) for artifact in trace.artifacts]
+        info = Trace(trace).info
+        patch = info.pop("patch") if isinstance(info.get("patch"), str) else ""
+        rows += [("info", json.dumps(info, ensure_ascii=False)[:2000])] * bool(info)
+        rows += [("patch", patch[:4000])] * bool(patch)
     return _grid((Text(label, "dim"), Text(harmless(value))) for label, value in rows)
+
+
+def _outcome(ended: pb.EpisodeEnded) -> str:
+    reward = f", reward {ended.reward:g}" * ended.HasField("reward")
+    return short_name(pb.Status, ended.status) + reward
+
+
+def _artifact(artifact: pb.Artifact) -> str:
+    state = artifact.error or ("stored" if artifact.HasField("archive") else "missing")
+    return f"{artifact.path}: {state}" + f", less {', '.join(artifact.skipped)}" * bool(
+        artifact.skipped
+    )
 
 
 def _kind(score: pb.Score) -> str:

@@ -12,6 +12,7 @@ class Spec:
     listen: str = ""
     tls_cert: str | None = None
     tls_key: str | None = None
+    drain_seconds: float = 300
 
     store: str = ""
     peers: dict[str, list[str]] = field(default_factory=dict)

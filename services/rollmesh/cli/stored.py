@@ -6,37 +6,55 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.history import read_episode
+from rollmesh.coordinator.history import as_rescored, read_episode
 from rollmesh.coordinator.store import Reader
 from rollmesh.core.errors import InputError, unknown
+from rollmesh.core.groups import ending_of, summary_of
 
 
 @dataclass(frozen=True)
 class StoredEpisode:
     event: pb.Event
-    """Its `episode_ended` event."""
+    """Its ending, for the ids."""
     ended: pb.EpisodeEnded
     """With nodes and calls."""
     task_json: str
     result: pb.EpisodeResult | None
     """With advantages, once its group has ended."""
+    earlier: list[pb.EpisodeEnded]
+    """Its endings before it was last rescored, oldest first."""
 
 
 @dataclass(frozen=True)
 class StoredRun:
     reader: Reader
     run: pb.Run
+    rescoring: int
+    """Whose scores to give. 0 is the first scoring."""
 
-    def endings(self) -> Iterator[pb.Event]:
-        return self.reader.events(self.run.id, ["episode_ended"])
+    def endings(self, kind: str = "episode_ended") -> Iterator[pb.Event]:
+        return map(self._as_rescored, self.reader.events(self.run.id, [kind]))
 
     def episode(self, event: pb.Event) -> StoredEpisode:
-        submitted, *group_end = self.reader.events_of(self.run.id, event.group_id)
-        ended = read_episode(self.reader, self.run.id, event.group_id, event.episode_id)
-        results = (result for end in group_end for result in end.group_ended.episodes)
+        reader, run_id, group_id = self.reader, self.run.id, event.group_id
+        kinds = ["group_submitted", "group_ended"]
+        submitted, *group_end = reader.events_of(run_id, group_id, kinds=kinds)
+        ended = read_episode(reader, run_id, group_id, event.episode_id, self.rescoring)
+        results = (r for end in group_end for r in summary_of(self._as_rescored(end)).episodes)
         result = next((each for each in results if each.episode_id == event.episode_id), None)
         task_json = ended.task_json or submitted.group_submitted.task.data_json
-        return StoredEpisode(event, ended, task_json, result)
+        return StoredEpisode(event, ended, task_json, result, self._earlier(event))
+
+    def _as_rescored(self, end: pb.Event) -> pb.Event:
+        return as_rescored(self.reader, self.run.id, end, self.rescoring)
+
+    def _earlier(self, event: pb.Event) -> list[pb.EpisodeEnded]:
+        if not self.rescoring:
+            return []
+        kinds = ["episode_ended", "episode_rescored"]
+        events = self.reader.events_of(self.run.id, event.group_id, event.episode_id, kinds)
+        latest = {each.rescoring: each for each in events if each.rescoring <= self.rescoring}
+        return [ending_of(each) for each in latest.values()][:-1]
 
     def require_tokens(self) -> None:
         if not self.run.config.model.renderer:
@@ -47,7 +65,7 @@ class StoredRun:
 
 
 @contextmanager
-def open_run(folder: Path, run_id: str | None) -> Iterator[StoredRun]:
+def open_run(folder: Path, run_id: str | None, rescoring: int | None = None) -> Iterator[StoredRun]:
     with closing(Reader(folder)) as reader:
         runs = {run.id: run for run in reader.runs()}
         if not runs:
@@ -57,4 +75,7 @@ def open_run(folder: Path, run_id: str | None) -> Iterator[StoredRun]:
             raise InputError(f"{folder} holds {len(runs)} runs. Choose one with --run: {newest}")
         if run_id is not None and run_id not in runs:
             raise unknown("run", run_id, runs)
-        yield StoredRun(reader, runs[run_id or next(iter(runs))])
+        run = runs[run_id or next(iter(runs))]
+        if rescoring is not None and rescoring > run.rescorings:
+            raise InputError(f"--rescoring is from 0, the first scoring, to {run.rescorings}.")
+        yield StoredRun(reader, run, run.rescorings if rescoring is None else rescoring)

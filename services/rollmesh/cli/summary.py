@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rollmesh import v1 as pb
+from rollmesh.core.groups import ending_of, summary_of
 from rollmesh.core.settings import short_name
 
 KINDS = (
@@ -94,10 +95,10 @@ class Summary:
                 self.all_submitted = True
             case "attempt_abandoned":
                 self._abandoned += 1
-            case "episode_ended":
-                self._add_episode(event.episode_id, event.episode_ended)
-            case "group_ended":
-                self._add_group(event.group_ended)
+            case "episode_ended" | "episode_rescored":
+                self._add_episode(event.episode_id, ending_of(event))
+            case "group_ended" | "group_rescored":
+                self._add_group(summary_of(event))
 
     def as_dict(self) -> dict[str, Any]:
         return {

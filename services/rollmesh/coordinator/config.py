@@ -9,14 +9,10 @@ from rollmesh.coordinator.engines.base import Engine, EngineError
 from rollmesh.coordinator.rendering.base import Renderer
 from rollmesh.coordinator.services import Services
 from rollmesh.coordinator.tasks import PATIENCE_SECONDS, ask, refusing_on_failure
-from rollmesh.core import plugins, settings
+from rollmesh.core import plugins, settings, specs
 from rollmesh.core.errors import InputError, NotReady
 
 LOCAL = "local:"
-NO_RUNTIME = (
-    "needs a sandbox, and the run names no runtime. `--runtime subprocess` runs the model's "
-    "commands on the runtime's machine, as its user, with no isolation."
-)
 MAX_CONFIG_BYTES = 256 << 10
 _DEFAULTS = pb.RunConfig(
     harness=pb.Plugin(id="chat"), concurrency=64, retries=pb.Retries(call=4, episode=2)
@@ -75,6 +71,7 @@ def _with_defaults(given: pb.RunConfig) -> pb.RunConfig:
     if not given.taskset.id:
         raise InputError("The run names no taskset. `rollmesh list` shows the installed ones.")
     settings.check_ranges(given)
+    specs.check_spec(given.sandbox)
     config = pb.RunConfig()
     config.MergeFrom(_DEFAULTS)
     config.MergeFrom(given)
@@ -125,13 +122,10 @@ async def _describe_taskset(config: pb.RunConfig, services: Services) -> None:
 async def _describe_harness(config: pb.RunConfig, services: Services) -> pb.HarnessDescription:
     answer = await ask(services.harness, pb.HarnessInput(describe=config.harness), "description")
     config.harness.CopyFrom(answer.description.harness)
-    if config.runtime.id:
+    if config.runtime.ListFields() or answer.description.needs_sandbox:
         with refusing_on_failure():
-            config.runtime.CopyFrom(
-                await services.sandboxes.describe(config.runtime, PATIENCE_SECONDS)
-            )
-    elif answer.description.needs_sandbox:
-        raise InputError(f"The harness {config.harness.id!r} {NO_RUNTIME}")
+            runtime = await services.sandboxes.describe(config.runtime, PATIENCE_SECONDS)
+        config.runtime.CopyFrom(runtime)
     return answer.description
 
 

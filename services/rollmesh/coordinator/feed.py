@@ -41,7 +41,6 @@ async def _admit_all(run: Run) -> None:
                     _check_same(expected, task.key, offset)
                     expected = None
                     continue
-                run.check_task(task)
                 await _room(run)
                 group_id = f"{GROUP_PREFIX}{state.position}"
                 state.position, state.last_key = state.position + 1, task.key

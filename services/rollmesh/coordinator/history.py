@@ -4,15 +4,25 @@ from collections.abc import Iterator
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.store import Reader
+from rollmesh.core.groups import ending_of, summary_of
 from rollmesh.core.samples import flatten
 
 
-def read_episode(reader: Reader, run_id: str, group_id: str, episode_id: str) -> pb.EpisodeEnded:
+def as_rescored(reader: Reader, run_id: str, end: pb.Event, rescoring: int) -> pb.Event:
+    """An episode's or a group's end as it stood after that rescoring, which may have missed it."""
+    kinds = ["episode_rescored", "group_rescored"]
+    later = reader.events_of(run_id, end.group_id, end.episode_id, kinds) if rescoring else []
+    return next((event for event in reversed(later) if event.rescoring <= rescoring), end)
+
+
+def read_episode(
+    reader: Reader, run_id: str, group_id: str, episode_id: str, rescoring: int = 0
+) -> pb.EpisodeEnded:
     """Its ending, with the nodes and calls of its last attempt put back into its traces."""
     *events, last = reader.events_of(
         run_id, group_id, episode_id, ("node", "call", "episode_ended")
     )
-    ended = last.episode_ended
+    ended = ending_of(as_rescored(reader, run_id, last, rescoring))
     traces = {trace.id: trace for trace in ended.traces}
     for event in events:
         if event.attempt != last.attempt:
@@ -28,11 +38,11 @@ def read_episode(reader: Reader, run_id: str, group_id: str, episode_id: str) ->
 
 def read_samples(reader: Reader, run_id: str, group_ended: pb.Event) -> Iterator[pb.Sample]:
     """One episode at a time, so that a large group is never in memory whole."""
-    group_id, summary = group_ended.group_id, group_ended.group_ended
+    group_id, summary = group_ended.group_id, summary_of(group_ended)
     for result in summary.episodes:
         if result.status != pb.STATUS_SCORED:
             continue
-        ended = read_episode(reader, run_id, group_id, result.episode_id)
+        ended = read_episode(reader, run_id, group_id, result.episode_id, group_ended.rescoring)
         for trace, outcome in zip(ended.traces, result.traces, strict=True):
             heading = pb.Sample(
                 group_id=group_id,

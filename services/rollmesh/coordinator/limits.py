@@ -12,6 +12,7 @@ DEFAULT_LIMITS = pb.Limits(
     hook_seconds=600,
     scoring_seconds=300,
     outage_seconds=600,
+    artifact_mb=64,
 )
 # Hosted APIs refuse a `max_tokens` above their own cap, so a larger budget is not sent to a
 # message engine unless the run asks for it. It is checked between calls instead.

@@ -1,6 +1,7 @@
 """Appending to the store without waiting for it: events are committed in batches."""
 
 import asyncio
+import io
 import logging
 import sqlite3
 import time
@@ -8,6 +9,7 @@ from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
+from typing import BinaryIO
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.store import Reader, Row, Writer
@@ -67,8 +69,11 @@ class Log:
             await self.next_commit()
 
     async def put_blob(self, data: bytes) -> pb.BlobRef:
+        return await self.put_file(io.BytesIO(data))
+
+    async def put_file(self, file: BinaryIO) -> pb.BlobRef:
         try:
-            return await asyncio.wrap_future(self._thread.submit(self._writer.put_blob, data))
+            return await asyncio.wrap_future(self._thread.submit(self._writer.put_file, file))
         except sqlite3.Error as error:
             raise Unavailable(f"Cannot write to the store: {error}") from None
 

@@ -52,6 +52,10 @@ class Replicas(Generic[R]):
         self._replicas: dict[Address, R] = {}
         self._room = asyncio.Event()
 
+    @property
+    def addresses(self) -> list[str]:
+        return [address.text for address in (*self._names, *self._replicas) if not address.is_unix]
+
     async def run(self) -> None:
         background = Background()
         tasks: dict[Address, asyncio.Task[None]] = {}

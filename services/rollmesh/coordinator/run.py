@@ -5,13 +5,12 @@ from collections import deque
 from collections.abc import Iterable
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.config import NO_RUNTIME, Prepared
-from rollmesh.coordinator.episode import Stage, needs_sandbox, play
+from rollmesh.coordinator.config import Prepared
+from rollmesh.coordinator.episode import Stage, play
 from rollmesh.coordinator.ledger import Episode, Ledger
 from rollmesh.coordinator.model import Model
 from rollmesh.coordinator.services import Services
 from rollmesh.core.background import Background
-from rollmesh.core.errors import InputError
 
 MAX_FAILURES_IN_A_ROW = 256
 
@@ -35,8 +34,9 @@ class Run:
         )
         self.trouble: str | None = None
         """Stops the feed, which would otherwise spend its whole taskset on failures."""
+        self.is_being_rescored = False
         self._failures_in_a_row = 0
-        self._running: dict[Episode, asyncio.Task[None]] = {}
+        self.running: dict[Episode, asyncio.Task[None]] = {}
 
     def start(self, prepared: Prepared) -> None:
         model = Model(self.ledger, prepared.engine, prepared.renderer, self.services.policy)
@@ -50,10 +50,6 @@ class Run:
         if stage:
             await stage.model.engine.close()
 
-    def check_task(self, task: pb.Task) -> None:
-        if needs_sandbox(task) and not self.state.config.runtime.id:
-            raise InputError(f"The task class {task.class_name} {NO_RUNTIME}")
-
     def admit(self, group_id: str, submission: pb.GroupSubmitted) -> None:
         self.queue.extend(self.ledger.submit(group_id, submission).episodes)
         self.advance()
@@ -63,18 +59,19 @@ class Run:
         episodes = [e for group in groups for e in group.episodes if e.result is None]
         for episode in episodes:
             self.ledger.end(episode, pb.EpisodeEnded(status=pb.STATUS_CANCELLED))
-            if task := self._running.pop(episode, None):
+            if task := self.running.pop(episode, None):
                 task.cancel()
         self.advance()
         return len(episodes)
 
     def advance(self) -> None:
         """Call after anything that may let another episode start."""
-        concurrency = 0 if self.state.paused else self.state.config.concurrency
-        while self.stage and self.queue and len(self._running) < concurrency:
+        held = self.state.paused or self.services.drain.begun.is_set()
+        concurrency = 0 if held else self.state.config.concurrency
+        while self.stage and self.queue and len(self.running) < concurrency:
             episode = self.queue.popleft()
             if episode.result is None:  # or it was cancelled while it waited
-                self._running[episode] = self.background.spawn(self._play(self.stage, episode))
+                self.running[episode] = self.background.spawn(self._play(self.stage, episode))
         self.moved.set()
 
     async def _play(self, stage: Stage, episode: Episode) -> None:
@@ -86,5 +83,5 @@ class Run:
             self.trouble = f"{MAX_FAILURES_IN_A_ROW} episodes in a row failed, so no more begin."
             self._failures_in_a_row = 0
         self.ledger.end(episode, ended)
-        self._running.pop(episode, None)
+        self.running.pop(episode, None)
         self.advance()

@@ -35,6 +35,10 @@ class Runs:
         self._background = Background()
         self._background.spawn(self._unload_idle_runs())
 
+    @property
+    def has_episodes_running(self) -> bool:
+        return any(run.running for run in self._runs.values())
+
     def get(self, run_id: str) -> Run:
         if run_id not in self._runs:
             ledger = Ledger(self._log, self._log.reader.run(run_id))

@@ -11,26 +11,33 @@ from dataclasses import dataclass
 import grpc
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.clock import Pulse
 from rollmesh.coordinator.replicas import Replica, Replicas
-from rollmesh.core.background import Background
+from rollmesh.coordinator.tasks import TasksetClient
+from rollmesh.core.background import Background, Shared
 from rollmesh.core.errors import Failed
 from rollmesh.rpc.connect import Address, make_stub, open_channel
 from rollmesh.rpc.jobs import HEARTBEAT_SECONDS
 from rollmesh.rpc.sizes import chunks
-from rollmesh.rpc.status import from_status
+from rollmesh.rpc.status import from_status, sandbox_failure
 from rollmesh.v1.runtime_pb2_grpc import RuntimeServiceStub
 
 CREATE_SECONDS = 1800.0  # an image may have to be pulled or built
 _CALL_SECONDS = 30.0
 _IDS_PER_RENEWAL = 4096
-_REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.FAILED_PRECONDITION)
+_REBUILD_SECONDS = 30.0  # for this long, a failed build is the answer to all who ask
 
 
 @dataclass(frozen=True)
 class Lease:
     handle: pb.Sandbox
-    pulse: Pulse
+    runtime: "Runtime"
+
+    async def set_network(self, network: Sequence[str]) -> None:
+        request = pb.SetNetworkRequest(sandbox_id=self.handle.id, network=network)
+        try:
+            await self.runtime.stub.SetNetwork(request)
+        except grpc.aio.AioRpcError as error:
+            raise sandbox_failure(error) from None
 
 
 class Runtime(Replica):
@@ -48,9 +55,8 @@ class Runtime(Replica):
                 now = time.monotonic()
                 due = now - renewed > self._lease_seconds / 4
                 try:
-                    for ids in list(chunks(list(self.leased) if due else [], _IDS_PER_RENEWAL)) or [
-                        []
-                    ]:
+                    batches = list(chunks(list(self.leased) if due else [], _IDS_PER_RENEWAL))
+                    for ids in batches or [[]]:
                         await self._renew(ids)
                     renewed = now if due else renewed
                 except grpc.aio.AioRpcError as error:
@@ -71,8 +77,16 @@ class Runtime(Replica):
 
 class Sandboxes:
     def __init__(
-        self, addresses: Sequence[str], lease_seconds: float, background: Background
+        self,
+        addresses: Sequence[str],
+        lease_seconds: float,
+        taskset: TasksetClient,
+        background: Background,
     ) -> None:
+        self.off_limits: Callable[[], list[str]] = list
+        """The addresses of the services, which no sandbox may reach."""
+        self._taskset = taskset
+        self._builds = Shared[Failed | None](_REBUILD_SECONDS)
         self.replicas = Replicas("runtime", addresses, functools.partial(Runtime, lease_seconds))
         self._lease_seconds = lease_seconds
         self._background = background
@@ -90,20 +104,22 @@ class Sandboxes:
 
     @asynccontextmanager
     async def lease(
-        self, request: pb.CreateSandboxRequest, outage_seconds: float
+        self, request: pb.CreateSandboxRequest, build: pb.Build | None, outage_seconds: float
     ) -> AsyncIterator[Lease]:
         request.lease_seconds = self._lease_seconds
-        runtime, handle = await self._create(request, outage_seconds)
+        request.build_digest = build.digest if build else ""
+        request.services.extend(self.off_limits())
+        runtime, handle = await self._create(request, build, outage_seconds)
         handle.replica, handle.server_name = runtime.address.text, runtime.address.server_name
         runtime.leased.add(handle.id)
         try:
-            yield Lease(handle, runtime.pulse)
+            yield Lease(handle, runtime)
         finally:
             runtime.leased.discard(handle.id)
             self._background.spawn(runtime.destroy(handle.id))  # a cancelled episode cannot wait
 
     async def _create(
-        self, request: pb.CreateSandboxRequest, outage_seconds: float
+        self, request: pb.CreateSandboxRequest, build: pb.Build | None, outage_seconds: float
     ) -> tuple[Runtime, pb.Sandbox]:
         while True:
             runtime = await self.replicas.choose(outage_seconds)
@@ -111,9 +127,33 @@ class Sandboxes:
                 response = await runtime.stub.CreateSandbox(request, timeout=CREATE_SECONDS)
                 return runtime, response.sandbox
             except grpc.aio.AioRpcError as error:
-                if error.code() in _REFUSALS:
-                    raise Failed(pb.FAILURE_KIND_SANDBOX, str(error.details())) from None
-                runtime.free = 0
-                if error.code() != grpc.StatusCode.RESOURCE_EXHAUSTED:
-                    lost = f"The runtime service went away. {error.details()}"
-                    raise Failed(pb.FAILURE_KIND_LOST, lost) from None
+                if build and error.code() == grpc.StatusCode.NOT_FOUND:
+                    await self._build(runtime.address, request.runtime, build, outage_seconds)
+                elif error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+                    runtime.free = 0
+                else:
+                    failed = sandbox_failure(error)
+                    if failed.kind == pb.FAILURE_KIND_LOST:
+                        runtime.free = 0
+                    raise failed from None
+
+    async def _build(
+        self, replica: Address, plugin: pb.Plugin, build: pb.Build, outage_seconds: float
+    ) -> None:
+        """One replica at a time, since the next may share its engine and so need no build."""
+        order = pb.SendBuild(
+            build=build, runtime=plugin, replica=replica.text, server_name=replica.server_name
+        )
+
+        async def send() -> Failed | None:
+            try:
+                async with self._taskset.open(pb.TasksetInput(build=order), outage_seconds) as job:
+                    await job.receive()
+            except Failed as failed:
+                if failed.kind == pb.FAILURE_KIND_LOST:
+                    return failed  # and not raised, so that it is not remembered
+                raise
+            return None
+
+        if lost := await self._builds.run(build.digest, send):
+            raise lost

@@ -1,6 +1,7 @@
 """Taking in a trace's scores, and making sure that each reward is the policy's own doing."""
 
 import math
+from collections.abc import Sequence
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.clock import Pulse, StallMeter
@@ -50,3 +51,7 @@ def total(trace: pb.Trace) -> float:
     if not math.isfinite(reward):
         raise Failed(pb.FAILURE_KIND_TASK, f"The rewards add up to {reward}.")
     return reward
+
+
+def mean_reward(traces: Sequence[pb.Trace]) -> float:
+    return sum(trace.reward for trace in traces) / len(traces)

@@ -21,11 +21,16 @@ async def serve(
     resume: bool = True,
 ) -> AsyncIterator[str]:
     """Without `resume`, a stored run stays still until `CreateRun` or `Submit` names it."""
-    async with open_log(store) as log, connect_services(addresses, lease_seconds) as services:
+    async with (
+        open_log(store) as log,
+        connect_services(addresses, lease_seconds, listener.drain) as services,
+    ):
         runs = Runs(log, services)
+        listener.drain.is_idle = lambda: not runs.has_episodes_running
         service = CoordinatorService(log, runs)
         try:
             async with serving("CoordinatorService", register, service, listener) as address:
+                services.sandboxes.off_limits = lambda: [address, *services.addresses]
                 if resume:
                     runs.resume_unfinished()
                 yield address

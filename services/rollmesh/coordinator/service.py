@@ -5,12 +5,13 @@ from contextlib import aclosing
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.log import Log
+from rollmesh.coordinator.rescore import Rescoring
 from rollmesh.coordinator.run import Run
 from rollmesh.coordinator.runs import Runs
 from rollmesh.coordinator.submit import submit
 from rollmesh.coordinator.tasks import PATIENCE_SECONDS, list_tasks, refusing_on_failure
 from rollmesh.coordinator.watch import watch
-from rollmesh.core.errors import InputError, NotFound, OutOfRange
+from rollmesh.core.errors import InputError, NotFound, NotReady, OutOfRange
 from rollmesh.rpc.sizes import MAX_PAYLOAD_BYTES, batches
 from rollmesh.rpc.status import Context, refusing
 
@@ -101,6 +102,23 @@ class CoordinatorService:
             run.advance()
             await self._log.flush()
             return pb.AckResponse()
+
+    async def Rescore(self, request: pb.RescoreRequest, context: Context) -> None:
+        async with refusing(context):
+            run = self._runs.get(request.run_id)
+            if run.is_being_rescored:
+                raise NotReady(f"The run {request.run_id} is being rescored. Wait for that to end.")
+            run.is_being_rescored = True
+            try:
+                async with aclosing(Rescoring(run.ledger, run.services, request).run()) as events:
+                    async for event in events:
+                        if event.ByteSize() > MAX_PAYLOAD_BYTES:
+                            event.large.CopyFrom(
+                                await self._log.put_blob(event.SerializeToString())
+                            )
+                        await context.write(pb.RescoreResponse(event=event))
+            finally:
+                run.is_being_rescored = False
 
     async def ReadBlob(
         self, request: pb.ReadBlobRequest, context: Context

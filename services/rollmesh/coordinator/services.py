@@ -3,11 +3,14 @@
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.jobs import JobClient
+from rollmesh.coordinator.replicas import Replicas
 from rollmesh.coordinator.sandboxes import Sandboxes
 from rollmesh.core.background import Background
+from rollmesh.rpc.drain import Drain
 from rollmesh.rpc.jobs import HARNESS, SCORING, TASKSET
 
 Addresses = Mapping[str, Sequence[str]]
@@ -22,20 +25,36 @@ class Services:
     sandboxes: Sandboxes
     policy: str | None
     """The PolicyService for runs that name no endpoint of their own."""
+    drain: Drain
+
+    @property
+    def replicas(self) -> list[Replicas[Any]]:
+        return [
+            each.replicas for each in (self.taskset, self.harness, self.scoring, self.sandboxes)
+        ]
+
+    @property
+    def addresses(self) -> list[str]:
+        policy = [self.policy] if self.policy else []
+        return [*policy, *(address for each in self.replicas for address in each.addresses)]
 
 
 @asynccontextmanager
-async def connect_services(addresses: Addresses, lease_seconds: float) -> AsyncIterator[Services]:
+async def connect_services(
+    addresses: Addresses, lease_seconds: float, drain: Drain
+) -> AsyncIterator[Services]:
     background = Background()
+    taskset = JobClient(TASKSET, addresses.get("taskset", ()))
     services = Services(
-        JobClient(TASKSET, addresses.get("taskset", ())),
+        taskset,
         JobClient(HARNESS, addresses.get("harness", ())),
         JobClient(SCORING, addresses.get("scoring", ())),
-        Sandboxes(addresses.get("runtime", ()), lease_seconds, background),
+        Sandboxes(addresses.get("runtime", ()), lease_seconds, taskset, background),
         next(iter(addresses.get("policy", ())), None),
+        drain,
     )
-    for client in (services.taskset, services.harness, services.scoring, services.sandboxes):
-        background.spawn(client.replicas.run())
+    for replicas in services.replicas:
+        background.spawn(replicas.run())
     try:
         yield services
     finally:

@@ -2,15 +2,16 @@
 
 import fcntl
 import hashlib
+import io
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import InputError, NotFound
-from rollmesh.rpc.sizes import CHUNK_BYTES, MAX_PAYLOAD_BYTES, chunks
+from rollmesh.rpc.sizes import CHUNK_BYTES, MAX_PAYLOAD_BYTES, chunks, file_chunks
 
 FILE_NAME = "rollmesh.db"
 FORMAT_VERSION = 1
@@ -172,18 +173,26 @@ class Writer:
             )
             self._db.executemany(upsert, runs)
 
-    def put_blob(self, data: bytes) -> pb.BlobRef:
+    def put_file(self, file: BinaryIO) -> pb.BlobRef:
         with self._db:
-            return self._insert_blob(data)
+            return self._insert_blob(file)
 
-    def _insert_blob(self, data: bytes) -> pb.BlobRef:
-        blob = pb.BlobRef(sha256=hashlib.sha256(data).hexdigest(), size=len(data))
-        self._db.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", [blob.sha256, data])
-        return blob
+    def _insert_blob(self, file: BinaryIO) -> pb.BlobRef:
+        digest = hashlib.sha256()
+        for data in file_chunks(file):
+            digest.update(data)
+        ref = pb.BlobRef(sha256=digest.hexdigest(), size=file.tell())
+        insert = "INSERT OR IGNORE INTO blobs VALUES (?, zeroblob(?))"
+        added = self._db.execute(insert, [ref.sha256, ref.size])
+        if added.rowcount and added.lastrowid:
+            with self._db.blobopen("blobs", "data", added.lastrowid) as blob:
+                for data in file_chunks(file):
+                    blob.write(data)
+        return ref
 
     def _stub(self, row: Row) -> Row:
         event = pb.Event.FromString(row.event)
-        event.large.CopyFrom(self._insert_blob(row.event))
+        event.large.CopyFrom(self._insert_blob(io.BytesIO(row.event)))
         return row._replace(event=event.SerializeToString())
 
 

@@ -79,4 +79,3 @@ def _check_task(run: Run, task: pb.Task) -> None:
     if task.taskset != run.state.config.taskset.id:
         raise InputError(f"The task {task.key!r:.80} is from another taskset than the run's.")
     settings.check_ranges(task.limits, "limits.")
-    run.check_task(task)

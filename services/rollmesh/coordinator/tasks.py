@@ -1,5 +1,6 @@
 """Asking the taskset service for tasks."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -38,6 +39,27 @@ async def ask(client: JobClient[In, Out], question: In, answer: str) -> Out:
             except Failed as failed:
                 if not losses.forgive(failed):
                     raise
+
+
+class RowChecker:
+    """Makes whole tasks of rows. Each job takes a worker, so rows that wait share the next job."""
+
+    def __init__(self, client: TasksetClient, taskset: pb.Plugin) -> None:
+        self._client, self._taskset = client, taskset
+        self._turn = asyncio.Lock()
+        self._waiting: list[pb.Task] = []
+
+    async def check(self, class_name: str, data_json: str) -> pb.Task:
+        self._waiting.append(row := pb.Task(class_name=class_name, data_json=data_json))
+        async with self._turn:
+            if not row.key:
+                rows = self._waiting[:]
+                question = pb.TasksetInput(check=pb.CheckRows(taskset=self._taskset, rows=rows))
+                tasks = (await ask(self._client, question, "page")).page.tasks
+                for each, task in zip(rows, tasks, strict=True):
+                    each.CopyFrom(task)
+                del self._waiting[: len(rows)]
+        return row
 
 
 async def list_tasks(

@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +33,26 @@ class Background:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             logger.error("A background task failed", exc_info=error)
+
+
+class Shared(Generic[T]):
+    """Callers who want the same thing at once share one piece of work, which outlives them."""
+
+    def __init__(self, remember_failure_seconds: float = 0) -> None:
+        self._remember_failure_seconds = remember_failure_seconds
+        self._tasks: dict[Hashable, asyncio.Task[T]] = {}
+
+    async def run(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        if key not in self._tasks:
+            self._tasks[key] = asyncio.create_task(work())
+            self._tasks[key].add_done_callback(lambda task: self._finished(key, task))
+        return await asyncio.shield(self._tasks[key])
+
+    def _finished(self, key: Hashable, task: asyncio.Task[T]) -> None:
+        if not task.cancelled() and task.exception() and self._remember_failure_seconds:
+            task.get_loop().call_later(self._remember_failure_seconds, self._tasks.pop, key)
+        else:
+            del self._tasks[key]
 
 
 @asynccontextmanager

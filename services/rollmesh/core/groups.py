@@ -7,9 +7,17 @@ from collections.abc import Sequence
 from rollmesh import v1 as pb
 
 
+def ending_of(event: pb.Event) -> pb.EpisodeEnded:
+    return event.episode_rescored if event.rescoring else event.episode_ended
+
+
+def summary_of(event: pb.Event) -> pb.GroupEnded:
+    return event.group_rescored if event.rescoring else event.group_ended
+
+
 def result_of(event: pb.Event) -> pb.EpisodeResult:
-    """From an `episode_ended` event. Advantages come when the whole group has ended."""
-    ended = event.episode_ended
+    """From an episode's ending or rescoring. Advantages come when the whole group has ended."""
+    ended = ending_of(event)
     result = pb.EpisodeResult(
         episode_id=event.episode_id,
         attempt=event.attempt,

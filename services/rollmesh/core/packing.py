@@ -4,12 +4,14 @@ import functools
 import hashlib
 import importlib
 import operator
+import sys
+from pathlib import Path
 from typing import Any
 
 import pydantic
 
 from rollmesh import v1 as pb
-from rollmesh.core import settings, sources
+from rollmesh.core import builds, settings, sources
 from rollmesh.core.errors import InputError
 from rollmesh.core.task import Task, invalid_fields
 from rollmesh.core.taskset import load_taskset
@@ -28,6 +30,11 @@ def pack(task: object, taskset_id: str, taskset_module: str) -> pb.Task:
     packed = pb.Task(taskset=taskset_id)
     packed.MergeFrom(_describe(type(task), taskset_module))
     _write_fields(packed, task)
+    if task.dockerfile and task.image:
+        raise InputError(f"{type(task).__name__} has both `image` and `dockerfile`. Keep one.")
+    if task.dockerfile:
+        folder = Path(sys.modules[taskset_module].__file__ or "").parent
+        packed.build.CopyFrom(builds.describe_build(folder / task.dockerfile))
     content = f"{type(task).__qualname__}\n{packed.data_json}".encode()
     packed.key = hashlib.sha256(content).hexdigest()[:16] if task.id is None else str(task.id)
     if not 0 < len(packed.key) <= MAX_KEY_CHARS:
@@ -111,9 +118,16 @@ def _write_fields(packed: pb.Task, task: Task) -> None:
             )
     packed.prompt.extend(task.prompt_messages())
     packed.image, packed.floor = task.image or "", task.floor
-    packed.ClearField("limits")
+    packed.artifacts[:], packed.clean_grading = task.artifacts, task.clean_grading
+    for name in ("limits", "sandbox", "patch"):
+        packed.ClearField(name)
     if task.limits:
         packed.limits.CopyFrom(settings.build(pb.Limits, task.limits, "limits."))
+    if task.sandbox:
+        packed.sandbox.CopyFrom(settings.build(pb.SandboxSpec, task.sandbox, "sandbox."))
+    if task.capture_patch:
+        repository = "" if task.capture_patch is True else task.capture_patch
+        packed.patch.CopyFrom(pb.PatchCapture(repository=repository, base_commit=task.base_commit))
 
 
 @functools.cache

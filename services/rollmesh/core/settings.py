@@ -7,7 +7,7 @@ lower-case name, and a field named `x_json` is the free-form table `x`.
 import functools
 import json
 import math
-from collections.abc import Iterator, Mapping, MutableSequence
+from collections.abc import Iterator, Mapping, MutableMapping, MutableSequence
 from pathlib import PurePath
 from typing import Any, TypeVar
 
@@ -33,6 +33,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "limits.hook_seconds": (0.001, _WEEK),
     "limits.scoring_seconds": (0.001, _WEEK),
     "limits.outage_seconds": (0, _WEEK),
+    "limits.artifact_mb": (1, 512),
     "retries.call": (0, 1000),
     "retries.episode": (0, 1000),
     "sampling.temperature": (0, 100),
@@ -72,6 +73,8 @@ def flatten(message: Message, prefix: str = "") -> dict[str, Any]:
         elif field.name.endswith("_json"):
             table = prefix if isinstance(message, pb.Plugin) else f"{name.removesuffix('_json')}."
             flat |= leaves(json_object(value, name), table)
+        elif isinstance(value, Mapping):
+            flat |= leaves({name: dict(value)})
         elif isinstance(value, MutableSequence):
             flat[name] = [_spell(field, item) for item in value]
         else:
@@ -160,6 +163,10 @@ def _fill(message: Message, settings: object, prefix: str) -> None:
         elif field.name.endswith("_json"):
             table = json_object(value, name) if isinstance(value, str) else value
             setattr(message, field.name, json.dumps(table, default=str) if table else "")
+        elif isinstance(current, MutableMapping):
+            if not isinstance(value, Mapping):
+                raise InputError(f"{name} must be a table, such as {name}.NAME=VALUE.")
+            current.update({str(k): _text(v, f"{name}.{k}") for k, v in value.items()})
         elif isinstance(current, MutableSequence):
             items = value if isinstance(value, list | tuple) else str(value).split(",")
             current.extend(_scalar(field, item, name) for item in items)
@@ -184,9 +191,7 @@ def _scalar(field: Any, value: Any, name: str) -> Any:
             raise unknown(f"value for {name}", text, numbers)
         return numbers[text.lower()]
     if field.type == field.TYPE_STRING:
-        if isinstance(value, Mapping | list):
-            raise InputError(f"{name} must be text, not {value!r}.")
-        return str(value)
+        return _text(value, name)
     if field.type == field.TYPE_BOOL:
         if text.lower() not in _BOOLEANS:
             raise InputError(f"{name} must be true or false, not {value!r}.")
@@ -200,3 +205,9 @@ def _scalar(field: Any, value: Any, name: str) -> Any:
         pass
     expected = "a number" if field.type == field.TYPE_DOUBLE else "a whole number from 0 up"
     raise InputError(f"{name} must be {expected}, not {value!r}.")
+
+
+def _text(value: Any, name: str) -> str:
+    if isinstance(value, Mapping | list):
+        raise InputError(f"{name} must be text, not {value!r}.")
+    return str(value)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import pydantic
 
 from rollmesh import v1 as pb
-from rollmesh.core import settings
+from rollmesh.core import settings, specs
 from rollmesh.core.errors import InputError, unknown
 from rollmesh.core.hooks import Hook, find_hooks
 from rollmesh.core.messages import message_from_dict
@@ -36,6 +36,18 @@ class Task(pydantic.BaseModel):
     """The task's key. Without one, the key is a hash of its content."""
     image: str | None = None
     """The container image that its sandbox should have."""
+    dockerfile: str | None = None
+    """Builds the image instead: the file, or its folder. It counts from the taskset's file."""
+    sandbox: dict[str, pydantic.JsonValue] = pydantic.Field(default_factory=dict)
+    """Such as {"memory_mb": 512, "network": ["pypi.org"]}. They apply where the run sets none."""
+    capture_patch: bool | str = False
+    """Put the agent's changes in `trace.info["patch"]`. Text names the repository's folder."""
+    base_commit: str | None = None
+    """What the patch is against. Default: the repository's commit after `setup`."""
+    artifacts: list[str] = pydantic.Field(default_factory=list, max_length=100)
+    """Files and folders of the sandbox to store with the run."""
+    clean_grading: bool = False
+    """Give rewards a fresh sandbox, with the artifacts and nothing else of the agent's."""
     limits: dict[str, int | float] = pydantic.Field(default_factory=dict)
     """Such as {"turns": 5}. They apply where the run sets none."""
     floor: pydantic.FiniteFloat = 0.0
@@ -71,6 +83,19 @@ class Task(pydantic.BaseModel):
     def _check_limits(cls, limits: dict[str, float]) -> dict[str, float]:
         settings.build(pb.Limits, limits, "limits.")
         return limits
+
+    @pydantic.field_validator("sandbox")
+    @classmethod
+    def _check_sandbox(cls, sandbox: dict[str, Any]) -> dict[str, Any]:
+        specs.check_spec(settings.build(pb.SandboxSpec, sandbox, "sandbox."))
+        return sandbox
+
+    @pydantic.field_validator("artifacts")
+    @classmethod
+    def _check_artifacts(cls, paths: list[str]) -> list[str]:
+        for path in paths:
+            specs.split_artifact(path)
+        return paths
 
     def prompt_messages(self) -> list[pb.Message]:
         """What the agent starts from."""

@@ -1,5 +1,6 @@
 """A loop with one tool: a shell in the sandbox."""
 
+import functools
 import json
 from typing import ClassVar
 
@@ -47,12 +48,15 @@ class Bash(Harness):
         return pb.Message(role="tool", tool_call_id=call.id, content=content)
 
     async def _run_command(self, command: str, sandbox: Sandbox) -> str:
-        result = await sandbox.exec(
-            ["bash", "-c", "--", command],
+        run = functools.partial(
+            sandbox.exec,
             timeout=self.command_seconds,
             max_output_bytes=self.max_output_bytes,
             merge_stderr=True,
         )
+        result = await run(["bash", "-c", "--", command])
+        if result.exit_code == 127 and (await run(["bash", "-c", ":"])).exit_code == 127:
+            result = await run(command)  # the image has no bash, so nothing has run yet
         lines = [result.stdout] if result.stdout_bytes else []
         if result.truncated:
             lines.append(f"[output cut after {self.max_output_bytes} bytes]")

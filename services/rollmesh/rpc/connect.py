@@ -55,6 +55,11 @@ class Address:
         return self.text.removeprefix("tls://")
 
     @property
+    def tcp_targets(self) -> list[str]:
+        """Its HOST:PORT, if it has one."""
+        return [] if self.is_unix else [self.target]
+
+    @property
     def host(self) -> str:
         return self.target.rpartition(":")[0].strip("[]")
 

@@ -3,13 +3,25 @@
 import asyncio
 import errno
 import functools
+import io
 import itertools
 import math
+import os
+import tempfile
 import time
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from pathlib import Path
+from typing import Any, BinaryIO, Concatenate, ParamSpec, TypeVar
 
 import grpc
 
@@ -22,13 +34,16 @@ from rollmesh.core.errors import (
     SandboxOverran,
     Unavailable,
 )
+from rollmesh.guest import archives
 from rollmesh.rpc.connect import Address, make_stub, open_channel
-from rollmesh.rpc.sizes import CHUNK_BYTES, MAX_PAYLOAD_BYTES, chunks
+from rollmesh.rpc.sizes import CHUNK_BYTES, MAX_PAYLOAD_BYTES, chunks, file_chunks
 from rollmesh.rpc.status import from_status
 from rollmesh.v1.runtime_pb2_grpc import RuntimeServiceStub
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Data = str | bytes | BinaryIO
+"""An open file is streamed."""
 
 
 @dataclass(frozen=True)
@@ -86,79 +101,141 @@ class Sandbox:
         self,
         command: str | Sequence[str],
         *,
-        stdin: str | bytes = b"",
+        stdin: Data = b"",
+        stdout: BinaryIO | None = None,
         cwd: str = "",
+        user: str = "",
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
         max_output_bytes: int | None = None,
         merge_stderr: bool = False,
     ) -> ExecResult:
-        """Run a shell command, or a program with its arguments. Its failing is no exception."""
+        """Run a shell command, or a program with its arguments. Its failing is no exception.
+
+        With `stdout`, the output goes to that file as it comes, and has no cap by default.
+        """
+        if stdout and max_output_bytes is None:
+            max_output_bytes = 1 << 62
         left = max(self.deadline - time.monotonic(), 0.001)
         cut_short = left < (math.inf if timeout is None else timeout)
         spec = pb.Command(
             sandbox_id=self._id,
             argv=["sh", "-c", "--", command] if isinstance(command, str) else command,
             cwd=cwd,
+            user=user,
             env=env,
             timeout_seconds=left if cut_short else timeout,
             max_output_bytes=max_output_bytes,
             merge_stderr=merge_stderr,
         )
-        responses = await self._run(spec, _bytes(stdin))
-        end = responses[-1].exit
+        outputs, errors = io.BytesIO(), io.BytesIO()
+        end = await self._run(spec, stdin, stdout or outputs, errors)
         if end.timed_out and cut_short:
             raise SandboxOverran(f"The command {command!r:.80} was still running at the deadline.")
-        stdout = b"".join(response.stdout for response in responses)
-        stderr = b"".join(response.stderr for response in responses)
-        return ExecResult(end.code, stdout, stderr, end.timed_out, end.truncated)
+        return ExecResult(
+            end.code, outputs.getvalue(), errors.getvalue(), end.timed_out, end.truncated
+        )
 
     @_counted
     async def read(self, path: str, *, max_bytes: int = 256 << 20) -> bytes:
         """Raises FileNotFoundError and its kin, as `open` does, and OSError past `max_bytes`."""
         call = self._runtime.ReadFile(pb.ReadFileRequest(sandbox_id=self._id, path=path))
-        data = bytearray()
-        with self._calling(call):
-            async for response in call:
-                data += response.data
-                if len(data) > max_bytes:
-                    raise OSError(errno.EFBIG, f"{path} is larger than max_bytes ({max_bytes})")
-        return bytes(data)
+        return b"".join([data async for data in self._receive(call, path, max_bytes)])
 
     @_counted
-    async def write(self, path: str, data: str | bytes, *, executable: bool = False) -> None:
+    async def write(self, path: str, data: Data, *, executable: bool = False) -> None:
         """Makes folders as needed, and raises OSError as `open` does."""
-        parts = chunks(_bytes(data))
+        parts = _parts(data)
         first = pb.WriteFileRequest(
             sandbox_id=self._id, path=path, executable=executable, data=next(parts, b"")
         )
         rest = (pb.WriteFileRequest(data=part) for part in parts)
-        call = self._runtime.WriteFile(itertools.chain([first], rest))
-        with self._calling(call):
-            await call
+        await self._ask(self._runtime.WriteFile(itertools.chain([first], rest)))
+
+    @_counted
+    async def upload(self, source: str | Path, path: str) -> None:
+        """Copies a file from here to `path`, or all that a folder holds into `path`."""
+        if not Path(source).is_dir():
+            with Path(source).open("rb") as file:
+                return await self.write(path, file, executable=os.access(source, os.X_OK))
+        with tempfile.TemporaryFile() as archive:
+            await asyncio.to_thread(archives.pack, str(Path(source).resolve()), ".", archive)
+            return await self.write_archive(path, file_chunks(archive))
+
+    @_counted
+    async def download(self, path: str, target: str | Path, *, max_bytes: int = 4 << 30) -> None:
+        """The reverse of `upload`. Links that lead out of the folder are left out."""
+        with tempfile.TemporaryFile() as raw, tempfile.TemporaryFile() as kept:
+            try:
+                async for data in self.read_archive(path, ".", max_bytes=max_bytes):
+                    raw.write(data)
+            except NotADirectoryError:
+                call = self._runtime.ReadFile(pb.ReadFileRequest(sandbox_id=self._id, path=path))
+                with Path(target).open("wb") as file:
+                    async for data in self._receive(call, path, max_bytes):
+                        file.write(data)
+                return
+            raw.seek(0)
+            await asyncio.to_thread(archives.copy_harmless, raw, ".", kept)
+            kept.seek(0)
+            await asyncio.to_thread(archives.unpack, kept, str(target))
+
+    @_counted
+    async def tunnel(self, target: str) -> str:
+        """The address inside that leads to HOST:PORT or unix:PATH, as the runtime reaches that."""
+        request = pb.OpenTunnelRequest(sandbox_id=self._id, target=target)
+        return str((await self._ask(self._runtime.OpenTunnel(request))).address)
+
+    def read_archive(
+        self, folder: str, name: str, *, max_bytes: int
+    ) -> AsyncGenerator[bytes, None]:
+        """As the RPC of that name. The sandbox made the archive, so it is not to be trusted."""
+        request = pb.ReadArchiveRequest(sandbox_id=self._id, folder=folder, name=name)
+        return self._receive(self._runtime.ReadArchive(request), f"{folder}/{name}", max_bytes)
+
+    async def write_archive(self, folder: str, parts: Iterable[bytes], *, remove: str = "") -> None:
+        """As the RPC of that name."""
+        first = pb.WriteArchiveRequest(sandbox_id=self._id, folder=folder, remove=remove)
+        rest = (pb.WriteArchiveRequest(data=part) for part in parts)
+        await self._ask(self._runtime.WriteArchive(itertools.chain([first], rest)))
 
     def raise_if_lost(self) -> None:
         """Users' code may have swallowed the error, and our fault must not become a reward."""
         if self._lost:
             raise self._lost
 
-    async def _run(self, command: pb.Command, stdin: bytes) -> list[pb.ExecResponse]:
+    async def _run(
+        self, command: pb.Command, stdin: Data, stdout: BinaryIO, stderr: BinaryIO
+    ) -> pb.Exit:
         size = command.ByteSize()
         if size > MAX_PAYLOAD_BYTES:
             raise InputError("The command is too long. Pass long text in a file or on stdin.")
-        if size + len(stdin) <= CHUNK_BYTES:
+        stdin = stdin.encode() if isinstance(stdin, str) else stdin
+        if isinstance(stdin, bytes) and size + len(stdin) <= CHUNK_BYTES:
             command.no_stdin = True
             call = self._runtime.ExecWhole(pb.ExecRequest(command=command, stdin=stdin))
         else:
-            rest = (pb.ExecRequest(stdin=part) for part in chunks(stdin))
+            rest = (pb.ExecRequest(stdin=part) for part in _parts(stdin))
             call = self._runtime.Exec(itertools.chain([pb.ExecRequest(command=command)], rest))
-        responses = []
         with self._calling(call):
             while response := await call.read():
-                responses.append(response)
+                stdout.write(response.stdout)
+                stderr.write(response.stderr)
                 if response.HasField("exit"):
-                    return responses
+                    end: pb.Exit = response.exit
+                    return end
         raise self._lose("the runtime ended a command without an exit code")
+
+    async def _ask(self, call: Any) -> Any:
+        with self._calling(call):
+            return await call
+
+    async def _receive(self, call: Any, path: str, room: int) -> AsyncGenerator[bytes, None]:
+        with self._calling(call):
+            while response := await call.read():
+                if (room := room - len(response.data)) < 0:
+                    raise OSError(errno.EFBIG, f"{path} is larger than max_bytes")
+                yield response.data
 
     @contextmanager
     def _calling(self, call: Any) -> Iterator[None]:
@@ -205,10 +282,15 @@ class BlockingSandbox:
     exec = _blocking(Sandbox.exec)
     read = _blocking(Sandbox.read)
     write = _blocking(Sandbox.write)
+    upload = _blocking(Sandbox.upload)
+    download = _blocking(Sandbox.download)
+    tunnel = _blocking(Sandbox.tunnel)
 
 
-def _bytes(data: str | bytes) -> bytes:
-    return data.encode() if isinstance(data, str) else data
+def _parts(data: Data) -> Iterator[bytes]:
+    if isinstance(data, str | bytes):
+        return chunks(data.encode() if isinstance(data, str) else data)
+    return iter(functools.partial(data.read, CHUNK_BYTES), b"")
 
 
 class _Stub(RuntimeServiceStub):

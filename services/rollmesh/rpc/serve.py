@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,11 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from rollmesh.core.background import running
 from rollmesh.core.errors import InputError
 from rollmesh.rpc import auth
 from rollmesh.rpc.connect import Address
+from rollmesh.rpc.drain import Drain
 from rollmesh.rpc.sizes import MAX_MESSAGE_BYTES
 
 _OPTIONS = [
@@ -31,6 +33,7 @@ class Listener:
     """`unix:PATH` or `HOST:PORT`. Port 0 takes any free one."""
     tls_cert: str | None = None
     tls_key: str | None = None
+    drain: Drain = field(default_factory=Drain)
 
 
 @asynccontextmanager
@@ -49,8 +52,14 @@ async def serving(
     reflection.enable_server_reflection(names, server)
     bound = _bind(server, address, listener)
     await server.start()
+
+    async def report_draining() -> None:
+        await listener.drain.begun.wait()
+        await checks.enter_graceful_shutdown()
+
     try:
-        yield bound
+        async with running(report_draining()):
+            yield bound
     finally:
         await checks.enter_graceful_shutdown()
         await server.stop(grace=0)

@@ -1,7 +1,7 @@
 """Keeping every message under the size that stock gRPC clients accept."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 from google.protobuf.message import Message
 
@@ -17,6 +17,12 @@ CHUNK_BYTES = 256 << 10
 def chunks(data: S, size: int = CHUNK_BYTES) -> Iterator[S]:
     for start in range(0, len(data), size):
         yield data[start : start + size]
+
+
+def file_chunks(file: BinaryIO) -> Iterator[bytes]:
+    """From its start."""
+    file.seek(0)
+    return iter(lambda: file.read(CHUNK_BYTES), b"")
 
 
 def batches(items: Iterable[M]) -> Iterator[list[M]]:

@@ -6,7 +6,8 @@ from typing import Any
 
 import grpc
 
-from rollmesh.core.errors import RollmeshError
+from rollmesh import v1 as pb
+from rollmesh.core.errors import Failed, InputError, NotReady, RollmeshError, SandboxDied
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -27,3 +28,12 @@ async def refusing(context: Context) -> AsyncIterator[None]:
 
 def from_status(error: grpc.RpcError) -> RollmeshError:
     return _ERRORS.get(error.code().name, RollmeshError)(error.details() or error.code().name)
+
+
+def sandbox_failure(error: grpc.RpcError) -> Failed:
+    """What it means for an episode that the runtime did not make or ready its sandbox."""
+    if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+        return Failed(pb.FAILURE_KIND_SANDBOX, "The runtime took too long to make the sandbox.")
+    if isinstance(refusal := from_status(error), InputError | NotReady | SandboxDied):
+        return Failed(pb.FAILURE_KIND_SANDBOX, str(refusal))
+    return Failed(pb.FAILURE_KIND_LOST, f"The runtime service went away. {refusal}")

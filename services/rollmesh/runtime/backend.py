@@ -1,19 +1,26 @@
-"""What a kind of sandbox provides. Leases, capacity, deadlines and output caps are the service's.
+"""What a kind of sandbox provides.
 
+Leases, capacity, deadlines, output caps, `spec.env` and network policy are the service's.
 Besides what each method names, any may raise Unavailable for a fault of the host's.
 """
 
 import errno
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator
-from typing import NamedTuple, Protocol
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from typing import ClassVar, NamedTuple, Protocol
 
 import pydantic
 
 from rollmesh import v1 as pb
+from rollmesh.core.errors import InputError
+from rollmesh.runtime.connections import Connection
 
 # The host ran short, which says nothing about the command or the file that was asked for.
 HOST_FAULTS = frozenset({errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM})
+# Most commands end this soon. Leaving their output until then makes one wake-up and one response.
+LINGER_SECONDS = 0.02
+DEFAULT_PROCESSES = 4096
+DEFAULT_WORKDIR = "/workspace"
 
 
 class Output(NamedTuple):
@@ -42,7 +49,7 @@ class Process(Protocol):
 
 
 class Sandbox(Protocol):
-    """`start`, `read` and `write` raise SandboxDied once it was destroyed from within."""
+    """Any use raises SandboxDied once it was destroyed from within, as by removing its workdir."""
 
     workdir: str
 
@@ -55,6 +62,15 @@ class Sandbox(Protocol):
     async def write(self, path: str, data: AsyncIterator[bytes], *, executable: bool) -> None:
         """Raises OSError as `open` does."""
 
+    def read_archive(self, folder: str, name: str) -> AsyncGenerator[bytes, None]:
+        """As `read`. See ReadArchive."""
+
+    async def write_archive(self, folder: str, remove: str, data: AsyncIterator[bytes]) -> None:
+        """As `write`. See WriteArchive."""
+
+    async def listen(self, accept: Callable[[Connection], None]) -> int:
+        """Opens a port on its 127.0.0.1 for as long as it lives, and returns the number."""
+
     async def destroy(self) -> None:
         """Called once, perhaps while commands run, and never cancelled."""
 
@@ -64,6 +80,36 @@ class Backend(pydantic.BaseModel, ABC):
 
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True)
 
+    isolates_network: ClassVar[bool] = False
+    """Its sandboxes reach nothing but the ports of `Sandbox.listen`, so policies can be kept."""
+
+    async def check(self) -> None:
+        """Called before any other method. Raises NotReady, with how to get what is missing."""
+
     @abstractmethod
     async def create(self, request: pb.CreateSandboxRequest) -> Sandbox:
         """Raises InputError for what it cannot give. Failed or cancelled, it leaves nothing."""
+
+    async def build(self, digest: str, dockerfile: str, context: AsyncIterator[bytes]) -> None:
+        """Until this has been called for a `build_digest`, `create` raises NotFound."""
+        raise InputError("This runtime has no images. Choose one that has, such as docker.")
+
+    async def close(self) -> None:
+        """The service is stopping, and has destroyed the sandboxes."""
+
+
+def refuse_unsupported(request: pb.CreateSandboxRequest, runtime: str, *fields: str) -> None:
+    """For a backend that has no images, and cannot honour these fields of the spec."""
+    if request.image or request.build_digest:
+        field = "image" if request.image else "dockerfile"
+        raise InputError(
+            f"The {runtime} runtime has no images. Choose one that has, such as docker, "
+            f"or remove `{field}` from the task."
+        )
+    for field in fields:
+        if value := getattr(request.spec, field):
+            waive = "" if isinstance(value, str) else f", or do without: sandbox.{field}=0"
+            raise InputError(
+                f"The {runtime} runtime cannot give sandbox.{field} = {value!r}. "
+                f"Choose one that can, such as docker{waive}."
+            )

@@ -9,11 +9,10 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, suppress
 
 from rollmesh import v1 as pb
-from rollmesh.runtime import marks, pipes
-from rollmesh.runtime.backend import Output
+from rollmesh.guest import marks
+from rollmesh.runtime import pipes
+from rollmesh.runtime.backend import LINGER_SECONDS, Output
 
-# Most commands end this soon. Leaving their output until then makes one wake-up and one response.
-LINGER_SECONDS = 0.02
 _STDIN, _STDOUT, _STDERR = range(3)
 
 
@@ -34,7 +33,8 @@ class Child:
             stdout = self._connect(_STDOUT, their_ends)
             stderr = stdout if command.merge_stderr else self._connect(_STDERR, their_ends)
             # Popen uses vfork. The event loop's own subprocesses fork, at several times the cost.
-            with marks.marking(mark):
+            with ExitStack() as marking:
+                marking.callback(marks.wear, marks.wear(mark))
                 self._process = subprocess.Popen(
                     command.argv,
                     stdin=stdin,
@@ -45,7 +45,7 @@ class Child:
                     start_new_session=True,
                 )
             on_failure.callback(self.kill)
-            self._exited = _exit_descriptor(self._process)
+            self._exited = exit_descriptor(self._process)
             on_failure.pop_all()
 
     @property
@@ -82,7 +82,7 @@ class Child:
         if self._process.poll() is None:
             self._killed = True
             marks.kill_group(self.pid)
-            marks.kill(range(self._mark, self._mark + 1))
+            marks.kill({self._mark})
 
     def close(self) -> None:
         self.kill()
@@ -143,7 +143,7 @@ class NeverStarted:
         pass
 
 
-def _exit_descriptor(process: subprocess.Popen[bytes]) -> int:
+def exit_descriptor(process: subprocess.Popen[bytes]) -> int:
     """One that becomes readable when the process ends. Without pidfds, that takes a thread."""
     with suppress(AttributeError, OSError):
         return os.pidfd_open(process.pid)

@@ -7,6 +7,7 @@ from contextlib import closing, nullcontext
 from rollmesh import v1 as pb
 from rollmesh.core.background import running
 from rollmesh.core.errors import InputError
+from rollmesh.core.specs import check_env
 from rollmesh.rpc.sizes import CHUNK_BYTES
 from rollmesh.runtime.backend import Sandbox
 
@@ -18,11 +19,9 @@ def complete(command: pb.Command) -> None:
     """Check it, and fill in the defaults."""
     if not command.argv or not command.argv[0]:
         raise InputError("The first message needs a command whose argv names a program.")
-    if "\0" in "".join([*command.argv, command.cwd, *command.env, *command.env.values()]):
-        raise InputError("A command's argv, cwd and env can hold no NUL. Pass such data on stdin.")
-    for name in command.env:
-        if not name or "=" in name:
-            raise InputError(f"{name!r:.80} cannot name a variable. Give a name with no '=' in it.")
+    if "\0" in "".join([*command.argv, command.cwd, command.user]):
+        raise InputError("A command's argv, cwd and user can hold no NUL. Pass such data on stdin.")
+    check_env(command.env)
     if not command.HasField("timeout_seconds"):
         command.timeout_seconds = DEFAULT_TIMEOUT_SECONDS
     if not command.timeout_seconds > 0:

@@ -8,7 +8,11 @@ from dataclasses import dataclass
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import Full, InputError, NotFound, NotReady
-from rollmesh.runtime.backend import Backend, Sandbox
+from rollmesh.core.specs import check_spec
+from rollmesh.rpc.drain import Drain
+from rollmesh.runtime.backend import Sandbox
+from rollmesh.runtime.backends import Backends
+from rollmesh.runtime.network import Network
 
 logger = logging.getLogger(__name__)
 
@@ -20,43 +24,58 @@ STALL_SECONDS = 1.0
 @dataclass
 class Lease:
     sandbox: Sandbox
+    network: Network
+    env: dict[str, str]
     owner: str
     expires: float
 
 
 class Leases:
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+    def __init__(self, backends: Backends, capacity: int, drain: Drain) -> None:
+        self._backends, self._capacity, self._drain = backends, capacity, drain
+        drain.is_idle = lambda: not self._held
         self._leases: dict[str, Lease] = {}
         self._creating = 0
         self._destroying: dict[str, asyncio.Task[None]] = {}
 
     @property
     def free_capacity(self) -> int:
-        return self._capacity - self._creating - len(self._leases) - len(self._destroying)
+        return 0 if self._drain.begun.is_set() else self._capacity - self._held
 
-    async def create(self, backend: Backend, request: pb.CreateSandboxRequest) -> pb.Sandbox:
+    @property
+    def _held(self) -> int:
+        return self._creating + len(self._leases) + len(self._destroying)
+
+    async def create(self, request: pb.CreateSandboxRequest) -> pb.Sandbox:
+        spec = request.spec
         _check_lease(request.lease_seconds)
+        check_spec(spec)
         if self.free_capacity <= 0:
-            raise Full(f"All {self._capacity} sandboxes are in use. Wait, or ask another replica.")
+            raise Full("This replica has no room for a sandbox. Wait, or ask another replica.")
         self._creating += 1
         try:
-            sandbox = await backend.create(request)
+            backend, sandbox = await self._backends.create(request)
         except OSError as error:
             raise NotReady(f"Cannot make a sandbox: {error}") from error
         finally:
             self._creating -= 1
-        id = secrets.token_hex(12)
-        self._leases[id] = Lease(sandbox, request.owner, time.monotonic() + request.lease_seconds)
+        id, network = secrets.token_hex(12), Network(backend, sandbox, request.services)
+        expires = time.monotonic() + request.lease_seconds
+        self._leases[id] = Lease(sandbox, network, dict(spec.env), request.owner, expires)
+        try:
+            await network.set_policy(spec.setup_network or spec.network)
+        except BaseException:
+            self._end(id)
+            raise
         return pb.Sandbox(id=id, workdir=sandbox.workdir)
 
-    def find(self, id: str) -> Sandbox:
+    def find(self, id: str) -> Lease:
         if id not in self._leases:
             raise NotFound(
                 f"There is no sandbox {id!r:.80} here: its lease ran out, it was destroyed, "
                 "or the runtime restarted."
             )
-        return self._leases[id].sandbox
+        return self._leases[id]
 
     def renew(self, ids: list[str], seconds: float) -> list[str]:
         """Returns the ids that are missing."""
@@ -96,6 +115,7 @@ class Leases:
 
     async def _tear_down(self, id: str, lease: Lease) -> None:
         try:
+            await lease.network.close()
             await lease.sandbox.destroy()
         except Exception:
             logger.exception("The sandbox of %r was not fully removed", lease.owner)

@@ -1,24 +1,23 @@
 """RuntimeService."""
 
 import errno
-import functools
-import resource
+import re
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, contextmanager
 
 from rollmesh import v1 as pb
-from rollmesh.core import plugins, sources
+from rollmesh.core import sources
 from rollmesh.core.background import running
 from rollmesh.core.errors import InputError, NotReady, Unavailable
+from rollmesh.rpc.connect import Address
 from rollmesh.rpc.serve import Listener, serving
 from rollmesh.rpc.status import Context, refusing
 from rollmesh.runtime import commands
-from rollmesh.runtime.backend import HOST_FAULTS, Backend, Sandbox
-from rollmesh.runtime.leases import Leases
+from rollmesh.runtime.backend import HOST_FAULTS
+from rollmesh.runtime.backends import Backends
+from rollmesh.runtime.leases import Lease, Leases
 from rollmesh.runtime.upload import Upload
 from rollmesh.v1.runtime_pb2_grpc import add_RuntimeServiceServicer_to_server as register
-
-OPEN_FILES = 65_536
 
 
 @asynccontextmanager
@@ -26,25 +25,31 @@ async def serve(listener: Listener, capacity: int = 1024) -> AsyncIterator[str]:
     """Gives the address to connect to. Leaving the block destroys every sandbox."""
     if capacity < 1:
         raise InputError(f"The runtime's capacity must be at least 1, not {capacity}.")
-    _allow_many_open_files()
-    leases = Leases(capacity)
+    backends = Backends()
+    leases = Leases(backends, capacity, listener.drain)
+    service = RuntimeService(backends, leases)
     async with (
+        aclosing(backends),
         aclosing(leases),
         running(leases.sweep_forever()),
-        serving("RuntimeService", register, RuntimeService(leases), listener) as address,
+        serving("RuntimeService", register, service, listener) as address,
     ):
+        service.own_ports = Address(address).tcp_targets
         yield address
 
 
 class RuntimeService:
-    def __init__(self, leases: Leases) -> None:
-        self._leases = leases
+    def __init__(self, backends: Backends, leases: Leases) -> None:
+        self.own_ports: list[str] = []
+        self._backends, self._leases = backends, leases
 
     async def DescribeRuntime(
         self, request: pb.DescribeRuntimeRequest, context: Context
     ) -> pb.DescribeRuntimeResponse:
         async with refusing(context):
-            backend = _backend(request.runtime.id, request.runtime.settings_json)
+            backend = await self._backends.open(request.runtime)
+        if not request.runtime.id:
+            return pb.DescribeRuntimeResponse()
         runtime = pb.Plugin(
             id=request.runtime.id,
             settings_json=backend.model_dump_json(),
@@ -56,8 +61,18 @@ class RuntimeService:
         self, request: pb.CreateSandboxRequest, context: Context
     ) -> pb.CreateSandboxResponse:
         async with refusing(context):
-            backend = _backend(request.runtime.id, request.runtime.settings_json)
-            return pb.CreateSandboxResponse(sandbox=await self._leases.create(backend, request))
+            targets = [target for each in request.services for target in Address(each).tcp_targets]
+            request.services[:] = [*targets, *self.own_ports]
+            return pb.CreateSandboxResponse(sandbox=await self._leases.create(request))
+
+    async def BuildImage(self, _requests: object, context: Context) -> pb.BuildImageResponse:
+        first = await context.read() or pb.BuildImageRequest()
+        async with refusing(context), Upload(context, first, "data") as data:
+            if not re.fullmatch("[0-9a-f]{64}", first.digest):
+                raise InputError("A build's digest is a SHA-256 in lower-case hex.")
+            backend = await self._backends.for_images(first.runtime)
+            await backend.build(first.digest, first.dockerfile, data)
+        return pb.BuildImageResponse()
 
     async def RenewLeases(
         self, request: pb.RenewLeasesRequest, context: Context
@@ -80,26 +95,61 @@ class RuntimeService:
             command.no_stdin = False  # none follows, but this much is to be fed
         async with refusing(context), stdin:
             commands.complete(command)
-            with self._using(command.sandbox_id) as sandbox:
-                last = await commands.run(sandbox, command, stdin, context.write)
+            with self._using(command.sandbox_id) as lease:
+                command.env.update({**lease.network.env, **lease.env, **command.env})
+                last = await commands.run(lease.sandbox, command, stdin, context.write)
             await context.write(last)
 
     async def ReadFile(self, request: pb.ReadFileRequest, context: Context) -> None:
         async with refusing(context):
-            with self._using(request.sandbox_id) as sandbox, _accessing(request.path):
-                async with aclosing(sandbox.read(request.path)) as chunks:
+            with self._using(request.sandbox_id) as lease, _accessing(request.path):
+                async with aclosing(lease.sandbox.read(request.path)) as chunks:
                     async for data in chunks:
                         await context.write(pb.ReadFileResponse(data=data))
 
     async def WriteFile(self, _requests: object, context: Context) -> pb.WriteFileResponse:
         first = await context.read() or pb.WriteFileRequest()
         async with refusing(context), Upload(context, first, "data") as data:
-            with self._using(first.sandbox_id) as sandbox, _accessing(first.path):
-                await sandbox.write(first.path, data, executable=first.executable)
+            with self._using(first.sandbox_id) as lease, _accessing(first.path):
+                await lease.sandbox.write(first.path, data, executable=first.executable)
         return pb.WriteFileResponse()
 
+    async def ReadArchive(self, request: pb.ReadArchiveRequest, context: Context) -> None:
+        folder, name = request.folder or ".", request.name
+        async with refusing(context):
+            _check_name(name)
+            with self._using(request.sandbox_id) as lease, _accessing(f"{folder}/{name}"):
+                async with aclosing(lease.sandbox.read_archive(folder, name)) as chunks:
+                    async for data in chunks:
+                        await context.write(pb.ReadArchiveResponse(data=data))
+
+    async def WriteArchive(self, _requests: object, context: Context) -> pb.WriteArchiveResponse:
+        first = await context.read() or pb.WriteArchiveRequest()
+        folder = first.folder or "."
+        async with refusing(context), Upload(context, first, "data") as data:
+            _check_name(first.remove or ".")
+            with self._using(first.sandbox_id) as lease, _accessing(folder):
+                await lease.sandbox.write_archive(folder, first.remove, data)
+        return pb.WriteArchiveResponse()
+
+    async def SetNetwork(
+        self, request: pb.SetNetworkRequest, context: Context
+    ) -> pb.SetNetworkResponse:
+        async with refusing(context):
+            with self._using(request.sandbox_id) as lease:
+                await lease.network.set_policy(request.network)
+        return pb.SetNetworkResponse()
+
+    async def OpenTunnel(
+        self, request: pb.OpenTunnelRequest, context: Context
+    ) -> pb.OpenTunnelResponse:
+        async with refusing(context):
+            with self._using(request.sandbox_id) as lease:
+                address = await lease.network.open_tunnel(request.target)
+        return pb.OpenTunnelResponse(address=address)
+
     @contextmanager
-    def _using(self, sandbox_id: str) -> Iterator[Sandbox]:
+    def _using(self, sandbox_id: str) -> Iterator[Lease]:
         """If we destroy it meanwhile, the outcome is NOT_FOUND, and never the policy's doing."""
         try:
             yield self._leases.find(sandbox_id)
@@ -109,12 +159,9 @@ class RuntimeService:
         self._leases.find(sandbox_id)
 
 
-@functools.lru_cache(maxsize=256)
-def _backend(id: str, settings_json: str) -> Backend:
-    cls = plugins.load_installed("runtime", id)
-    if not (isinstance(cls, type) and issubclass(cls, Backend)):
-        raise InputError(f"The installed runtime {id!r} is {cls!r}, not a subclass of Backend.")
-    return plugins.parse_settings("runtime", cls, settings_json)
+def _check_name(name: str) -> None:
+    if name in ("", "..") or "/" in name or "\0" in name:
+        raise InputError(f"{name!r:.80} is not a name in a folder. Give one with no `/`, or `.`.")
 
 
 @contextmanager
@@ -127,12 +174,3 @@ def _accessing(path: str) -> Iterator[None]:
         name = errno.errorcode.get(error.errno or 0, "EIO")
         kind = Unavailable if error.errno in HOST_FAULTS else NotReady
         raise kind(f"{name}: {error.strerror}: {path!r}") from None
-
-
-def _allow_many_open_files() -> None:
-    """A running command takes up to four, and the usual limit is 1,024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
-    if 0 <= soft < wanted:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,38 +1,32 @@
 """The `subprocess` backend: a private folder on this host, and no isolation at all."""
 
 import asyncio
-import functools
 import os
-import secrets
-import tempfile
-from collections.abc import AsyncGenerator, AsyncIterator
-from pathlib import Path
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import InputError, SandboxDied, Unavailable
-from rollmesh.runtime import files, folders, marks, pipes
-from rollmesh.runtime.backend import HOST_FAULTS, Backend, Process, Sandbox
+from rollmesh.guest import files, folders, marks
+from rollmesh.runtime import pipes, transfers
+from rollmesh.runtime.backend import HOST_FAULTS, Backend, Process, Sandbox, refuse_unsupported
 from rollmesh.runtime.child import Child, NeverStarted
-from rollmesh.runtime.janitor import Janitor
-
-_janitor = Janitor()
+from rollmesh.runtime.connections import Connection, SocketConnection
+from rollmesh.runtime.scratch import scratch
 
 
 class Subprocess(Backend):
     """Runs commands on this host, as this user, in a temporary folder. It isolates nothing."""
 
     async def create(self, request: pb.CreateSandboxRequest) -> Sandbox:
-        if request.image:
-            raise InputError(
-                f"The task names the image {request.image!r}, but the subprocess runtime has no "
-                "containers. Choose a runtime that has, or remove `image` from the task."
-            )
+        unsupported = ("cpus", "memory_mb", "processes", "gpus", "user", "workdir")
+        refuse_unsupported(request, "subprocess", *unsupported)
         return HostSandbox()
 
 
 class HostSandbox:
     def __init__(self) -> None:
-        self._folder = _temporary_folder() / f"rollmesh-sandbox-{secrets.token_hex(8)}"
+        self._folder = scratch().new_folder("sandbox")
         self.workdir = str(self._folder)
         self._env = {
             "PATH": os.environ.get("PATH", os.defpath),
@@ -40,25 +34,60 @@ class HostSandbox:
             "TMPDIR": self.workdir,
             "LANG": "C.UTF-8",
         }
-        self._marks = marks.new_block()
-        self._commands_started = 0
+        self._marks: set[int] = set()
         self._children: list[Child] = []
+        self._servers: list[asyncio.Server] = []
         self._drain = pipes.Drain()
         self._died = False
-        _janitor.watch(self._folder, self._marks)  # first, so that no folder is ever unwatched
-        try:
-            self._folder.mkdir(0o700)
-        except OSError:
-            _janitor.forget(self._folder)
-            raise
 
     async def start(self, command: pb.Command) -> Process:
+        if command.user:
+            raise InputError("The subprocess runtime has only one user, so name none.")
+        return self._start(command, {**self._env, **command.env})
+
+    async def read(self, path: str) -> AsyncGenerator[bytes, None]:
+        self._check_alive()
+        for data in files.read(str(self._folder / path)):
+            yield data
+
+    async def write(self, path: str, data: AsyncIterator[bytes], *, executable: bool) -> None:
+        self._check_alive()
+        with files.create(str(self._folder / path), executable=executable) as file:
+            async for chunk in data:
+                file.write(chunk)
+
+    def read_archive(self, folder: str, name: str) -> AsyncGenerator[bytes, None]:
+        return transfers.download(self._start_transfer("pack", folder, name))
+
+    async def write_archive(self, folder: str, remove: str, data: AsyncIterator[bytes]) -> None:
+        await transfers.upload(self._start_transfer("unpack", folder, remove), data)
+
+    async def listen(self, accept: Callable[[Connection], None]) -> int:
+        server = await asyncio.start_server(
+            lambda reader, writer: accept(SocketConnection(reader, writer)), "127.0.0.1"
+        )
+        self._servers.append(server)
+        return int(server.sockets[0].getsockname()[1])
+
+    async def destroy(self) -> None:
+        for server in self._servers:
+            server.close()
+        for child in filter(_needs_group_kill, self._children):
+            marks.kill_group(child.pid)
+        if self._marks:
+            marks.kill(self._marks)
+        self._drain.close()
+        try:
+            self._folder.rmdir()  # an empty one is not worth a thread
+        except OSError:
+            await asyncio.to_thread(folders.remove, self._folder)
+
+    def _start(self, command: pb.Command, env: dict[str, str]) -> Process:
         self._check_alive()
         cwd = str(self._folder / command.cwd) if command.cwd else self.workdir
-        mark = self._marks[self._commands_started % len(self._marks)]
-        self._commands_started += 1
+        self._marks.add(mark := next(scratch().marks))
         try:
-            child = Child(command, cwd, {**self._env, **command.env}, mark, self._drain)
+            child = Child(command, cwd, env, mark, self._drain)
         except OSError as error:
             self._check_alive()
             if error.errno in HOST_FAULTS or error.filename is None:
@@ -67,26 +96,10 @@ class HostSandbox:
         self._children = [*filter(_needs_group_kill, self._children), child]
         return child
 
-    async def read(self, path: str) -> AsyncGenerator[bytes, None]:
-        self._check_alive()
-        for data in files.read(self._folder / path):
-            yield data
-
-    async def write(self, path: str, data: AsyncIterator[bytes], *, executable: bool) -> None:
-        self._check_alive()
-        await files.write(self._folder / path, data, executable=executable)
-
-    async def destroy(self) -> None:
-        for child in filter(_needs_group_kill, self._children):
-            marks.kill_group(child.pid)
-        if self._commands_started:
-            marks.kill(self._marks)
-        self._drain.close()
-        try:
-            self._folder.rmdir()  # an empty one is not worth a thread
-        except OSError:
-            await asyncio.to_thread(folders.remove, self._folder)
-        _janitor.forget(self._folder)
+    def _start_transfer(self, verb: str, folder: str, name: str) -> Process:
+        program = [sys.executable, "-P", "-m", "rollmesh.guest.transfers"]
+        command = pb.Command(argv=[*program, verb, str(self._folder / folder), name])
+        return self._start(command, dict(os.environ))
 
     def _check_alive(self) -> None:
         self._died = self._died or not self._folder.is_dir()
@@ -108,9 +121,3 @@ def _exists(pid: int) -> bool:
     except OSError:
         return False
     return True
-
-
-@functools.cache
-def _temporary_folder() -> Path:
-    """Resolved, so that `workdir` is what `pwd` prints."""
-    return Path(tempfile.gettempdir()).resolve()

@@ -14,8 +14,9 @@ ScoringJob = Job[pb.ScoringInput, pb.ScoringOutput]
 async def score_trace(job: ScoringJob, request: pb.ScoringInput) -> None:
     task = await load_task(job, request.task)
     trace = Trace(request.trace)
+    wanted = {hook.name for hook in request.task.hooks}
     for hook in task.__hooks__:
-        if hook.kind in SCORING_KINDS:
+        if hook.kind in SCORING_KINDS and hook.name in wanted:
             job.send(pb.ScoringOutput(score=await _score(job, request, task, hook, trace)))
     if trace.recorded:
         raise InputError("Only `finalize` may record scores. A reward or metric returns its own.")
@@ -28,6 +29,8 @@ async def _score(
 ) -> pb.Score:
     score = pb.Score(name=hook.name, weight=hook.weight)
     try:
+        if request.no_sandbox and "sandbox" in hook.parameters:
+            raise SandboxDied(request.no_sandbox)
         result = await call_hook(
             job, task, hook, trace=trace, handle=request.sandbox, seconds=request.seconds
         )

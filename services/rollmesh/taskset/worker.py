@@ -28,6 +28,10 @@ async def handle(job: TasksetJob, first: pb.TasksetInput) -> None:
             await _send_pages(job, listing.list_tasks(first.list))
         case "setup":
             await _hold_live_task(job, first.setup)
+        case "build":
+            from rollmesh.taskset.build import send_build  # only now does a worker need gRPC
+
+            await send_build(first.build)
         case other:
             raise Failed(pb.FAILURE_KIND_INTERNAL, f"A job cannot open with {other!r}.")
 

@@ -12,6 +12,7 @@ import grpc
 from rollmesh import v1 as pb
 from rollmesh.core.background import running
 from rollmesh.core.errors import Failed
+from rollmesh.rpc.drain import Drain
 from rollmesh.rpc.jobs import HEARTBEAT_SECONDS, RESOURCE_EXHAUSTED, Inbox, JobService, Outbox
 from rollmesh.rpc.serve import Listener, serving
 from rollmesh.rpc.status import Context, refusing
@@ -28,9 +29,10 @@ async def serve_jobs(
 ) -> AsyncIterator[str]:
     """`place` says, from a job's first item, what kind of worker it needs."""
     supervisor = Supervisor(worker_module, pool)
+    listener.drain.is_idle = lambda: supervisor.is_idle
 
     async def handle(requests: AsyncIterator[Any], context: Context) -> None:
-        await _Stream(service, supervisor, place).serve(requests, context)
+        await _Stream(service, supervisor, place, listener.drain).serve(requests, context)
 
     name, servicer = f"{service.name.title()}Service", SimpleNamespace(**{service.method: handle})
     async with (
@@ -46,10 +48,12 @@ class _Stream:
         service: JobService[Any, Any],
         supervisor: Supervisor,
         place: Callable[[Any], Placement],
+        drain: Drain,
     ) -> None:
         self._service = service
         self._supervisor = supervisor
         self._place = place
+        self._drain = drain
         self._outbox = Outbox(service.response)
         self._jobs: dict[int, Job] = {}
 
@@ -64,11 +68,15 @@ class _Stream:
             for id in list(self._jobs):
                 self._accept(self._service.input(job=pb.JobControl(id=id, cancel=True)))
 
+    @property
+    def _free_capacity(self) -> int:
+        return 0 if self._drain.begun.is_set() else self._supervisor.free_capacity
+
     async def _write(self, context: Context) -> None:
         with suppress(grpc.aio.BaseError):  # the coordinator has gone, as the reader will find
             while True:
                 for response in await self._outbox.take():
-                    response.free_capacity = self._supervisor.free_capacity
+                    response.free_capacity = self._free_capacity
                     response.stalled_seconds = self._supervisor.stalled_seconds
                     await context.write(response)
 
@@ -82,7 +90,7 @@ class _Stream:
         if job := self._jobs.get(control.id):
             pass_on = self._supervisor.cancel if control.cancel else self._supervisor.send
             pass_on(job, item.SerializeToString())
-        elif control.open and self._supervisor.free_capacity <= 0:
+        elif control.open and self._free_capacity <= 0:
             status = pb.JobStatus(id=control.id, ended=True, refusal=RESOURCE_EXHAUSTED)
             self._outbox.put(self._service.output(job=status))
         elif control.open:

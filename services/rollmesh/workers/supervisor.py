@@ -88,6 +88,12 @@ class Supervisor:
         self.free_capacity = pool.capacity
         self.stalled_seconds = 0.0
 
+    @property
+    def is_idle(self) -> bool:
+        """A resident job does not count: it may never end, and it can be taken up elsewhere."""
+        busy = (w for w in self._workers if w.jobs and w.placement is not Placement.RESIDENT)
+        return not (self._waiting or any(busy))
+
     async def run(self) -> None:
         async with self._tasks:
             self._start_worker()

@@ -5,54 +5,58 @@ inherit it through setsid, double forks, `env -i` and daemons that overwrite the
 and one cheap system call reads it.
 """
 
-import functools
+from __future__ import annotations
+
 import os
 import resource
-import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    from collections.abc import Container
+else:
+    import _signal as signal
+
+# Marks lie far above any limit that is meant. Those of guests lie below those of any block.
+GUEST = 1 << 61
+_BLOCK = 1 << 32
 _RLIMIT_LOCKS = 10
-_BLOCK = 1 << 24
 _MAX_PASSES = 100
 
 
-def new_block() -> range:
-    """A sandbox's marks, one for each command. They lie far above any limit that is meant."""
-    first = (1 << 62 | int.from_bytes(os.urandom(8)) >> 2) // _BLOCK * _BLOCK
+def new_block_number() -> int:
+    return int.from_bytes(os.urandom(4)) >> 2
+
+
+def block(number: int) -> range:
+    """One runtime's marks, on a host that it may share with others."""
+    first = (1 << 62) + number * _BLOCK
     return range(first, first + _BLOCK)
 
 
-@functools.cache
 def supported() -> bool:
-    if sys.platform != "linux" or not Path("/proc/self").exists():
-        return False
-    try:
-        with _limited(new_block().start):
-            return True
-    except (ValueError, OSError):
-        return False
+    return (
+        sys.platform == "linux"
+        and os.path.exists("/proc/self")
+        and resource.getrlimit(_RLIMIT_LOCKS)[1] == resource.RLIM_INFINITY
+    )
 
 
-@contextmanager
-def marking(mark: int) -> Iterator[None]:
-    """Processes started in the block carry the mark. It must not await."""
-    if supported():
-        with _limited(mark):
-            yield
-    else:
-        yield
+def wear(mark: int) -> int:
+    """Marks this process, and so those that it starts. Returns the mark that it had."""
+    if not supported():
+        return mark
+    return resource.prlimit(0, _RLIMIT_LOCKS, (mark, resource.RLIM_INFINITY))[0]
 
 
-def kill(marks: range) -> None:
+def kill(marks: Container[int]) -> None:
     """Kill each process that carries one of these marks."""
     if not supported():
         return
     seen = {str(os.getpid())}
     for _ in range(_MAX_PASSES):
-        unseen = set(filter(str.isdecimal, os.listdir("/proc"))) - seen  # noqa: PTH208
+        unseen = set(filter(str.isdecimal, os.listdir("/proc"))) - seen
         seen |= unseen
         # Since the listing, those that we kill and those that are gone may have had children.
         may_have_forked = False
@@ -70,8 +74,10 @@ def kill(marks: range) -> None:
 
 
 def kill_group(leader: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
+    try:
         os.killpg(leader, signal.SIGKILL)
+    except (ProcessLookupError, PermissionError):
+        return
 
 
 def _mark_of(pid: int) -> int:
@@ -80,16 +86,6 @@ def _mark_of(pid: int) -> int:
     except PermissionError:
         # Root in a container may kill another user's process, but must read its limits slowly.
         os.kill(pid, 0)
-        limits = Path(f"/proc/{pid}/limits").read_text()
-        soft = limits.partition("Max file locks")[2].lstrip().partition(" ")[0]
+        with open(f"/proc/{pid}/limits") as limits:
+            soft = limits.read().partition("Max file locks")[2].lstrip().partition(" ")[0]
         return int(soft) if soft.isdecimal() else resource.RLIM_INFINITY
-
-
-@contextmanager
-def _limited(mark: int) -> Iterator[None]:
-    soft, hard = resource.getrlimit(_RLIMIT_LOCKS)
-    resource.setrlimit(_RLIMIT_LOCKS, (mark, hard))
-    try:
-        yield
-    finally:
-        resource.setrlimit(_RLIMIT_LOCKS, (soft, hard))

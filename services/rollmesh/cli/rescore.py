@@ -1,0 +1,79 @@
+"""`rollmesh rescore`."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from rollmesh import v1 as pb
+from rollmesh.cli.launcher import launch
+from rollmesh.cli.mirror import SERVER_FILE, Mirror
+from rollmesh.cli.report import showing_progress, summary_text
+from rollmesh.cli.spec import Spec
+from rollmesh.cli.stored import open_run
+from rollmesh.cli.summary import Summary
+from rollmesh.core.errors import InputError
+from rollmesh.core.keys import DEFAULT_KEY_VARIABLE
+from rollmesh_client import Client, Run
+
+_SERVICES = ("coordinator", "taskset", "scoring", "runtime")
+
+
+class Request(NamedTuple):
+    taskset: str
+    runtime: str | None
+    concurrency: int | None
+
+
+def rescore(
+    folder: Path,
+    run_id: str | None,
+    request: Request,
+    server: str | None,
+    pass_reward: float,
+    *,
+    as_json: bool,
+) -> int:
+    """Returns the exit code."""
+    with open_run(folder, run_id) as stored:
+        state, before, summary = stored.run, Summary(pass_reward), Summary(pass_reward)
+        for event in stored.endings():
+            before.add(event)
+    if not before.statuses.total():
+        raise InputError(f"The run in {folder} has no finished episode to score.")
+    began, kept = time.monotonic(), 0
+    with _serving(folder, state, server) as run:
+        with showing_progress(summary, before.statuses.total()) as update:
+            for event in run.rescore(**request._asdict()):
+                summary.add(event)
+                traces = event.episode_rescored.traces
+                kept += sum(score.recorded for trace in traces for score in trace.scores)
+                update()
+        number = run.state().rescorings
+    figures = {"run": state.id, "output": str(folder), **summary.as_dict(), "rescoring": number}
+    figures |= {"earlier_reward_mean": before.reward.value, "kept_scores": kept}
+    figures["seconds"] = time.monotonic() - began
+    print(json.dumps(figures) if as_json else summary_text(figures))
+    return 0 if figures["scored"] == figures["episodes"] else 1
+
+
+@contextmanager
+def _serving(folder: Path, state: pb.Run, server: str | None) -> Iterator[Run]:
+    """A copy of a server's run is rescored there, and then brought up to date."""
+    is_copy = (folder / SERVER_FILE).exists()
+    if is_copy:
+        server = server or (folder / SERVER_FILE).read_text()
+    if server:
+        with Client(server) as client:
+            yield (run := client.run(state.id))
+            if is_copy:
+                with closing(Mirror(folder, server, client)) as mirror:
+                    mirror.catch_up(run, state.last_seq)
+        return
+    keys = [DEFAULT_KEY_VARIABLE, state.config.model.api_key_env]
+    with launch(dict.fromkeys(_SERVICES), Spec(store=str(folder), resume=False), keys) as stack:
+        stack.start(_SERVICES)
+        with Client(stack.wait_until_ready()["coordinator"], reconnect_seconds=60) as client:
+            yield client.run(state.id)

@@ -1,0 +1,183 @@
+"""Scoring a stored run again. The first scores stay: the new ones are further events."""
+
+import asyncio
+import copy
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from rollmesh import v1 as pb
+from rollmesh.coordinator import artifacts, scores
+from rollmesh.coordinator.history import read_episode
+from rollmesh.coordinator.jobs import Losses
+from rollmesh.coordinator.ledger import Ledger
+from rollmesh.coordinator.services import Services
+from rollmesh.coordinator.tasks import PATIENCE_SECONDS, RowChecker, ask, refusing_on_failure
+from rollmesh.coordinator.workbench import Workbench
+from rollmesh.core import groups, settings
+from rollmesh.core.background import running
+from rollmesh.core.errors import Failed, NotReady
+from rollmesh.core.hooks import SCORING_KINDS
+from rollmesh.core.specs import scores_in_sandbox
+
+
+class Rescoring:
+    def __init__(self, ledger: Ledger, services: Services, request: pb.RescoreRequest) -> None:
+        self._ledger, self._services = ledger, services
+        self._reader, self._run_id = ledger.log.reader, ledger.run.id
+        self._number = ledger.run.rescorings + 1
+        self._config = config = pb.RunConfig()
+        config.CopyFrom(ledger.run.config)
+        config.taskset.id = request.taskset or config.taskset.id
+        if request.HasField("runtime"):
+            config.runtime.CopyFrom(request.runtime)
+        if request.HasField("concurrency"):
+            config.concurrency = request.concurrency
+        settings.check_ranges(config)
+        self._rows = RowChecker(services.taskset, config.taskset)
+        self._slots = asyncio.Semaphore(config.concurrency)
+        self._ready: asyncio.Queue[pb.Event | Exception | None] = asyncio.Queue(config.concurrency)
+
+    async def run(self) -> AsyncGenerator[pb.Event, None]:
+        """Logs each event, and gives it. A caller who does not read holds the work up."""
+        question = pb.TasksetInput(describe=self._config.taskset)
+        answer = await ask(self._services.taskset, question, "description")
+        self._config.taskset.CopyFrom(answer.description)
+        if self._config.runtime != self._ledger.run.config.runtime:
+            with refusing_on_failure():
+                await self._services.sandboxes.describe(self._config.runtime, PATIENCE_SECONDS)
+        async with running(self._rescore_groups()):
+            while event := await self._ready.get():
+                if isinstance(event, Exception):
+                    raise event
+                await self._ledger.log.room()
+                self._ledger.log.append(self._ledger.run, event)
+                yield event
+        self._ledger.run.rescorings = self._number
+        self._ledger.changed()
+        await self._ledger.log.flush()
+
+    async def _rescore_groups(self) -> None:
+        endings = self._reader.events(self._run_id, ["group_ended"])
+
+        async def work() -> None:
+            for ending in endings:
+                await self._rescore_group(ending)
+
+        try:
+            async with asyncio.TaskGroup() as workers:
+                for _ in range(min(self._config.concurrency, self._ledger.run.counts.groups)):
+                    workers.create_task(work())
+        except Exception as error:
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            await self._ready.put(error)
+        else:
+            await self._ready.put(None)
+
+    async def _rescore_group(self, ending: pb.Event) -> None:
+        group_id, before = ending.group_id, ending.group_ended
+        (submitted,) = self._reader.events_of(self._run_id, group_id, kinds=["group_submitted"])
+        stored = submitted.group_submitted.task
+        task = await self._rows.check(stored.class_name, stored.data_json)
+        async with asyncio.TaskGroup() as episodes:
+            pending = [
+                episodes.create_task(self._rescore_episode(group_id, task, result))
+                for result in before.episodes
+            ]
+        results = [each.result() for each in pending]
+        groups.set_advantages(results)
+        after = pb.GroupEnded(task_key=before.task_key, episodes=results)
+        await self._ready.put(
+            pb.Event(group_id=group_id, rescoring=self._number, group_rescored=after)
+        )
+
+    async def _rescore_episode(
+        self, group_id: str, task: pb.Task, before: pb.EpisodeResult
+    ) -> pb.EpisodeResult:
+        async with self._slots:
+            ended = read_episode(self._reader, self._run_id, group_id, before.episode_id)
+            if _reached_scoring(ended):
+                await self._score_again(before.episode_id, task, ended)
+            for trace in ended.traces:
+                del trace.nodes[:], trace.calls[:]
+            event = pb.Event(
+                group_id=group_id, episode_id=before.episode_id, attempt=before.attempt
+            )
+            event.rescoring = self._number
+            event.episode_rescored.CopyFrom(ended)
+            await self._ready.put(event)
+        return groups.result_of(event)
+
+    async def _score_again(self, episode_id: str, task: pb.Task, ended: pb.EpisodeEnded) -> None:
+        ended.ClearField("failure")
+        try:
+            for trace in ended.traces:
+                await self._score_trace(f"{self._run_id}/{episode_id}", task, ended, trace)
+        except Failed as failed:
+            if failed.kind == pb.FAILURE_KIND_OUTAGE:
+                raise NotReady(str(failed)) from None
+            ended.status = pb.STATUS_FAILED
+            ended.failure.CopyFrom(failed.failure(pb.PHASE_SCORING))
+            for scored in (ended, *ended.traces):
+                scored.ClearField("reward")
+        else:
+            ended.status = pb.STATUS_SCORED
+            ended.reward = scores.mean_reward(ended.traces)
+
+    async def _score_trace(
+        self, owner: str, task: pb.Task, ended: pb.EpisodeEnded, trace: pb.Trace
+    ) -> None:
+        as_scored = copy.deepcopy(task)
+        if ended.task_json:
+            as_scored = await self._rows.check(task.class_name, ended.task_json)
+        kept, losses = _set_aside_what_cannot_run(as_scored, trace), Losses()
+        while True:
+            del trace.scores[:]
+            trace.scores.extend(kept)
+            bench = Workbench(self._services, self._config, task, owner, losses)
+            try:
+                async with aclosing(bench):
+                    if scores_in_sandbox(as_scored):
+                        await self._rebuild_sandbox(bench, trace)
+                    bench.task = as_scored
+                    await bench.score(trace, trace)
+                break
+            except Failed as failed:
+                if not losses.forgive(failed):
+                    raise
+        trace.reward = scores.total(trace)
+
+    async def _rebuild_sandbox(self, bench: Workbench, trace: pb.Trace) -> None:
+        if bench.task.clean_grading:
+            await bench.move_to_clean_sandbox(trace, self._ledger.log)
+        else:
+            await bench.get_sandbox(for_setup=True)
+            await bench.set_up()
+            await artifacts.restore(bench.sandbox, trace.artifacts, self._ledger.log)
+
+
+def _reached_scoring(ended: pb.EpisodeEnded) -> bool:
+    """A floored `finalize` left nothing for rewards to read, so none ran then either."""
+    floored = any(score.floored and score.recorded for t in ended.traces for score in t.scores)
+    failed_there = ended.failure.phase == pb.PHASE_SCORING
+    return not floored and (ended.status == pb.STATUS_SCORED or failed_there)
+
+
+def _set_aside_what_cannot_run(task: pb.Task, trace: pb.Trace) -> list[pb.Score]:
+    """Returns the scores that stay. The functions behind them are taken out of the task."""
+    kept = [score for score in trace.scores if score.recorded]
+    is_whole = bool(trace.artifacts) and not artifacts.first_error(trace.artifacts)
+    declared = {artifact.path for artifact in trace.artifacts} >= set(task.artifacts)
+    if declared and (task.clean_grading or is_whole):
+        return kept
+    earlier = {score.name: score for score in trace.scores}
+    for hook in [h for h in task.hooks if h.uses_sandbox and h.kind in SCORING_KINDS]:
+        task.hooks.remove(hook)
+        score = earlier.get(hook.name) or pb.Score(
+            name=hook.name,
+            weight=1 if hook.kind == pb.HOOK_KIND_REWARD else None,
+            error="It needs the sandbox, whose files the run did not keep. Declare `artifacts`.",
+        )
+        score.recorded = True
+        kept.append(score)
+    return kept

@@ -1,0 +1,85 @@
+"""The `docker` backend: a container for each sandbox."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import ClassVar
+
+import pydantic
+
+from rollmesh import v1 as pb
+from rollmesh.core.background import Background
+from rollmesh.core.errors import InputError, NotFound, Unavailable
+from rollmesh.runtime.backend import Backend, Sandbox
+from rollmesh.runtime.docker import sweep
+from rollmesh.runtime.docker.container import Blueprint, Container
+from rollmesh.runtime.docker.engine import THREADS, Engine
+from rollmesh.runtime.docker.images import Images
+from rollmesh.runtime.docker.pool import WarmPool
+from rollmesh.runtime.docker.volume import KitVolume
+
+# Docker only warns when it cannot keep a limit. These are its names for being able to.
+_CAPABILITIES = {"cpus": "CpuCfsQuota", "memory_mb": "MemoryLimit", "processes": "PidsLimit"}
+
+
+class Docker(Backend):
+    """A container for each sandbox, from the task's image or Dockerfile."""
+
+    isolates_network: ClassVar[bool] = True
+
+    image: str = pydantic.Field(default="python:3.12", min_length=1)
+    """For a task that names none."""
+    warm: int = pydantic.Field(default=0, ge=0, le=256)
+    """Containers to keep ready for each image in use."""
+    oci_runtime: str | None = None
+    """As `docker run --runtime`, such as runsc for gVisor."""
+    python_image: str | None = None
+    """Where the guest's Python comes from, in place of the runtime's own."""
+
+    async def check(self) -> None:
+        self._engine = await Engine.connect()
+        self._images = Images(self._engine)
+        self._volume = KitVolume(self._engine, self._images, self.python_image)
+        self._pool = WarmPool(self.warm, self._boot)
+        # More at once would only wait inside Docker, and might pass their time to start.
+        self._booting = asyncio.Semaphore(THREADS // 4)
+        self._background = Background()
+        self._background.spawn(sweep.sweep_forever(self._engine))
+
+    async def create(self, request: pb.CreateSandboxRequest) -> Sandbox:
+        for field, capability in _CAPABILITIES.items():
+            if getattr(request.spec, field) and not self._engine.info.get(capability):
+                raise InputError(
+                    f"This Docker engine cannot keep sandbox.{field}: it lacks the cgroup "
+                    f"controller. Enable that, or do without: sandbox.{field}=0."
+                )
+        if request.build_digest:
+            image = await self._images.built(request.build_digest)
+        else:
+            image = await self._images.pulled(request.image or self.image)
+        try:
+            volume = await self._volume.name(image["Id"])
+            blueprint = Blueprint(image, request.spec, volume, self.oci_runtime)
+            warm = self._pool.take(blueprint, request.owner)
+            return warm or await self._boot(blueprint, request.owner)
+        except NotFound as error:  # someone removed the image or the container meanwhile
+            raise Unavailable(str(error)) from None
+
+    async def build(self, digest: str, dockerfile: str, context: AsyncIterator[bytes]) -> None:
+        await self._images.build(digest, dockerfile, context)
+
+    async def close(self) -> None:
+        await self._pool.close()
+        await self._background.close()
+
+    async def _boot(self, blueprint: Blueprint, owner: str) -> Container:
+        container = Container(self._engine, blueprint)
+        async with self._booting:
+            booting = asyncio.create_task(container.boot(owner))
+            try:
+                await asyncio.shield(booting)
+            except BaseException:
+                # A call in a thread cannot be taken back, so it ends before we undo it.
+                await asyncio.gather(booting, return_exceptions=True)
+                await container.destroy()
+                raise
+        return container

@@ -1,0 +1,173 @@
+"""One container, whose guest we reach through Docker's attach stream."""
+
+import asyncio
+import os
+import re
+import secrets
+import socket
+import struct
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from docker.types import DeviceRequest, LogConfig, Mount
+
+from rollmesh import v1 as pb
+from rollmesh.core.errors import NotFound, NotReady, RollmeshError, SandboxDied, Unavailable
+from rollmesh.guest import kit
+from rollmesh.runtime.backend import DEFAULT_PROCESSES, DEFAULT_WORKDIR
+from rollmesh.runtime.docker import sweep
+from rollmesh.runtime.docker.engine import Engine
+from rollmesh.runtime.docker.images import Image
+from rollmesh.runtime.isolated import HOSTNAME, SYSTEM_PATH, IsolatedSandbox
+from rollmesh.runtime.link import Link
+
+_STREAM_HEADER = struct.Struct(">B3xI")
+_STDOUT = 1
+_EVENTS_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    image: Image
+    spec: pb.SandboxSpec
+    volume: str
+    oci_runtime: str | None
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for containers that could stand in for each other."""
+        spec = self.spec
+        resources = (spec.cpus, spec.memory_mb, self.processes, spec.gpus)
+        return (self.image["Id"], spec.user, spec.workdir, *resources)
+
+    @property
+    def processes(self) -> int:
+        return self.spec.processes if self.spec.HasField("processes") else DEFAULT_PROCESSES
+
+    def host_options(self) -> dict[str, Any]:
+        spec, memory = self.spec, self.spec.memory_mb << 20 or None
+        gpus = [DeviceRequest(count=spec.gpus, capabilities=[["gpu"]])] if spec.gpus else None
+        return {
+            "auto_remove": True,
+            "init": False,
+            "network_mode": "none",
+            "extra_hosts": {HOSTNAME: "127.0.0.1"},
+            "mounts": [Mount(kit.MOUNT, self.volume, read_only=True)],
+            "log_config": LogConfig(type="none"),  # or Docker would keep every byte that we move
+            "cap_drop": ["MKNOD", "NET_RAW"],
+            "nano_cpus": round(spec.cpus * 1e9) or None,
+            "mem_limit": memory,
+            "memswap_limit": memory,
+            "pids_limit": self.processes or None,
+            "device_requests": gpus,
+            "runtime": self.oci_runtime,
+        }
+
+
+class Container(IsolatedSandbox):
+    limits_include_guest = True
+
+    def __init__(self, engine: Engine, blueprint: Blueprint) -> None:
+        config = blueprint.image.get("Config") or {}
+        env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
+        workdir = blueprint.spec.workdir or config.get("WorkingDir") or DEFAULT_WORKDIR
+        self._attachment = _Attachment()
+        super().__init__(self._attachment, workdir, {"PATH": SYSTEM_PATH} | env)
+        self._engine, self._blueprint = engine, blueprint
+        self._user = blueprint.spec.user or config.get("User") or "0"
+        self._id = ""
+        self._is_attached = False
+
+    async def boot(self, owner: str) -> None:
+        call, api = self._engine.call, self._engine.api
+        created = await call(
+            api.create_container,
+            self._blueprint.image["Id"],
+            kit.COMMAND[1:],
+            entrypoint=kit.COMMAND[:1],
+            name=_name(owner),
+            labels=sweep.labels(owner),
+            user="0",
+            hostname=HOSTNAME,
+            environment={"LD_PRELOAD": "", "LC_ALL": "C"},  # the image's would not suit the guest
+            use_config_proxy=False,
+            healthcheck={"test": ["NONE"]},
+            stdin_open=True,  # and closed for good when we let go, which ends the guest
+            host_config=api.create_host_config(**self._blueprint.host_options()),
+        )
+        self._id = created["Id"]
+        stream, loop = await call(self._attach), asyncio.get_running_loop()
+        await loop.connect_accepted_socket(lambda: self._attachment, stream)
+        self._is_attached = True
+        await call(api.start, self._id)
+        await self.prepare(self._user, {})
+
+    async def hand_to(self, owner: str) -> None:
+        await self._engine.call(self._engine.api.rename, self._id, _name(owner))
+
+    async def destroy(self) -> None:
+        call, api = self._engine.call, self._engine.api
+        try:
+            if self._id:
+                await call(api.remove_container, self._id, v=True, force=True)
+        except NotFound:
+            pass
+        except NotReady:  # Docker is removing it already
+            with suppress(NotFound):
+                await call(api.wait, self._id, timeout=_EVENTS_SECONDS, condition="removed")
+        finally:
+            if self._is_attached:
+                self._link.hang_up()
+
+    def _attach(self) -> socket.socket:
+        streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+        with self._engine.api.attach_socket(self._id, streams) as attached:
+            stream = socket.socket(fileno=os.dup(attached.fileno()))
+            attached._response.close()  # or the SDK's copy would keep the connection open
+        return stream
+
+    async def _explain_end(self) -> RollmeshError:
+        """Nothing inside can signal process 1, but the sandbox can use up the memory they share."""
+        with suppress(RollmeshError):
+            events = await self._engine.call(self._last_events)
+            if "oom" in events and "kill" not in events and events.get("die") == "137":
+                return SandboxDied("The sandbox is dead: it ran out of memory.")
+        said = self._attachment.complaints.decode(errors="replace").strip()
+        return Unavailable(said or "The container was stopped from outside.")
+
+    def _last_events(self) -> dict[str, str | None]:
+        """Each kind of event with its exit code, from a little before now to a little after."""
+        api, seen = self._engine.api, {}
+        now = int(datetime.fromisoformat(api.info()["SystemTime"]).timestamp())  # on its clock
+        filters = {"container": self._id, "event": ["oom", "kill", "die"]}
+        for event in api.events(now - _EVENTS_SECONDS, now + 2, filters, decode=True):
+            seen[event["Action"]] = event["Actor"]["Attributes"].get("exitCode")
+        return seen
+
+
+class _Attachment(Link):
+    """Docker wraps the guest's two outputs in frames of its own."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.complaints = b""
+        self._framed = bytearray()
+
+    def data_received(self, data: bytes) -> None:
+        self._framed += data
+        while len(self._framed) >= _STREAM_HEADER.size:
+            stream, size = _STREAM_HEADER.unpack_from(self._framed)
+            if len(self._framed) < (end := _STREAM_HEADER.size + size):
+                return
+            payload = bytes(self._framed[_STREAM_HEADER.size : end])
+            del self._framed[:end]
+            if stream == _STDOUT:
+                super().data_received(payload)
+            else:
+                self.complaints = (self.complaints + payload)[-1000:]
+
+
+def _name(owner: str) -> str:
+    return f"rollmesh-{re.sub('[^A-Za-z0-9_.-]', '-', owner)[:160]}-{secrets.token_hex(4)}"
