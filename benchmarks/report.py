@@ -51,10 +51,10 @@ def comparison(trials: Sequence[Trial]) -> str:
     rows = [["", *names, *(f"{peer} / {ROLLMESH.name}" for peer in peers)]]
     for figure in FIGURES:
         if medians := figure.medians(trials):
-            values = [f"{_rounded(medians[name])} {figure.unit}" for name in names]
-            ratios = [_rounded(medians[peer] / medians[ROLLMESH.name]) for peer in peers]
+            values = [f"{rounded(medians[name])} {figure.unit}" for name in names]
+            ratios = [rounded(medians[peer] / medians[ROLLMESH.name]) for peer in peers]
             rows.append([figure.title, *values, *ratios])
-    return _table(rows)
+    return table(rows)
 
 
 def losses(trials: Sequence[Trial]) -> Iterator[str]:
@@ -77,7 +77,7 @@ def by_process(trials: Sequence[Trial]) -> str:
     for role in sorted(roles, key=lambda role: (role == _REST, role)):
         medians = [median(costs.get(role, 0) for costs in column) for column in rounds.values()]
         rows.append([role, *(f"{value:z.2f}" for value in medians)])
-    return _table(rows)
+    return table(rows)
 
 
 def _ms_per_call_by_role(trial: Trial) -> dict[str, float]:
@@ -101,17 +101,19 @@ def _role(argv: list[str]) -> str | None:
         case [*_, "-m", "rollmesh.cli.service", spec, _]:
             service: str = json.loads(spec)["service"]
             return service if service in ("coordinator", "runtime") else f"{service} supervisor"
+        case [*_, "-m", "rollmesh.runtime.scratch", _]:
+            return "runtime janitor"
         case [*_, "-m", module] if module.startswith("rollmesh."):
             return module.removeprefix("rollmesh.").replace(".", " ")
     return None
 
 
-def _rounded(value: float) -> str:
+def rounded(value: float) -> str:
     """To three significant digits, or to a whole number."""
     return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}"
 
 
-def _table(rows: list[list[str]]) -> str:
+def table(rows: list[list[str]]) -> str:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     header, *body = ([title.ljust(first), *map(str.rjust, cells, widths)] for title, *cells in rows)
     rule = ["-" * first, *(":".rjust(width, "-") for width in widths)]

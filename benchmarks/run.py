@@ -1,10 +1,11 @@
-"""Measure rollmesh and the peer in turn, and print the medians.
+"""Measure each sandbox backend, and then rollmesh and the peer in turn. Print the medians.
 
-Exits with 1 if rollmesh is not ahead of the lean peer on a workload, and 2 if a run was invalid.
+Exits with 1 if bwrap misses a target or the lean peer wins a workload, and 2 if a run was invalid.
 """
 
 import argparse
 import itertools
+import subprocess
 import sys
 from collections.abc import Iterator
 
@@ -14,10 +15,21 @@ from benchmarks.network import go_offline
 from benchmarks.trial import InvalidRun, Trial, run_once, run_trial
 from benchmarks.workloads import W1, WORKLOADS, Workload
 
+SANDBOXES = "sandboxes"
+
 
 def main() -> int:
     options = _parse_options()
-    workloads = [WORKLOADS[name] for name in options.workloads]
+    missed = 0
+    if SANDBOXES in options.workloads:  # apart, since going offline takes a process of one thread
+        program = [sys.executable, "-m", "benchmarks.sandboxes"]
+        missed = subprocess.run([*program, str(options.rounds), options.image]).returncode
+    if workloads := [WORKLOADS[name] for name in options.workloads if name != SANDBOXES]:
+        return _compare(options, workloads) or missed
+    return missed
+
+
+def _compare(options: argparse.Namespace, workloads: list[Workload]) -> int:
     contenders = [CONTENDERS[name] for name in options.contenders]
     workspace.prepare(with_peer=contenders != [ROLLMESH])
     if not go_offline():
@@ -55,8 +67,9 @@ def _run_rounds(
 
 def _parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
-    add = parser.add_argument
-    add("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS, help="default: all")
+    add, everything = parser.add_argument, [SANDBOXES, *WORKLOADS]
+    add("--workloads", nargs="+", choices=everything, default=everything, help="default: all")
+    add("--image", default="busybox", help="for the docker backend; default: busybox")
     add("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS, help="default: all")
     add("--rounds", type=int, default=3, metavar="N", help="default: 3")
     add("--processes", action="store_true", help="also print rollmesh's CPU by process")
