@@ -20,7 +20,7 @@ def build(folder: str) -> None:
     sys.path.append(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     for name in _MODULES:
         importlib.import_module(name)
-    needed = [module.__spec__ for module in sys.modules.values() if hasattr(module, "__file__")]
+    needed = list(sys.modules)
 
     # Only now, so that they stay out of the kit.
     import marshal
@@ -33,7 +33,10 @@ def build(folder: str) -> None:
     kit = Path(folder)
     (kit / "lib").mkdir(parents=True)
     binaries = {Path(sys.executable): kit / "guest"}
-    for spec in filter(None, needed):
+    for name in needed:  # by name, since a module may have put another in its own place
+        folders = getattr(sys.modules.get(name.rpartition(".")[0]), "__path__", None)
+        if not (spec := machinery.PathFinder.find_spec(name, folders)):
+            continue
         if isinstance(spec.loader, machinery.ExtensionFileLoader):
             binaries[Path(spec.loader.path)] = kit / "lib" / Path(spec.loader.path).name
         elif isinstance(spec.loader, machinery.SourceFileLoader):
