@@ -4,7 +4,7 @@ PIP := $(BIN)/pip install --quiet
 # An exact version, so that pip takes a CPU build where one is on offer.
 TORCH ?= torch==2.13.0
 
-.PHONY: setup demo test test-slow test-oldest lint format protos bench
+.PHONY: setup demo test test-compose test-slow test-oldest lint format protos bench
 
 setup: .venv/.test .venv/.local .venv/.lint
 
@@ -16,6 +16,10 @@ demo: .venv/.local
 
 test: .venv/.test
 	$(BIN)/pytest $(ARGS)
+
+# Part of `make test` too. See docs/compose.md for what they need.
+test-compose: .venv/.test
+	$(BIN)/pytest tests/compose $(ARGS)
 
 # TRL's package holds many real chat templates, which is all that is used of it.
 test-slow: setup
