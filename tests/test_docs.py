@@ -1,5 +1,6 @@
 """The code in the README and the docs, run as it stands."""
 
+import json
 import os
 import re
 import shutil
@@ -13,7 +14,8 @@ from rollmesh import v1 as pb
 from rollmesh.testing import write_tokenizer
 from rollmesh_client import Client
 from tests.support.cluster import in_background, rollmesh
-from tests.support.sandboxes import needs_bwrap
+from tests.support.runs import bash
+from tests.support.sandboxes import PYTHON, needs_bwrap, needs_docker
 
 ROOT = Path(__file__).parent.parent
 GATED = """
@@ -59,7 +61,9 @@ def shell(server, model, tmp_path):
             "README.md", ["12 scored", '"status":"scored"', "3 scored", "] 0.0"], marks=needs_bwrap
         ),
         pytest.param(
-            "docs/coding-tasks.md", ["greet.sh: missing", "still stored"], marks=needs_bwrap
+            "docs/coding-tasks.md",
+            ["1 scored with artifact_missing", "greet.sh: missing", "still stored"],
+            marks=needs_bwrap,
         ),
         ("docs/tasks.md", ["2 scored", "reward    0.200"]),
         ("docs/harnesses.md", ["in 4 calls"]),
@@ -74,6 +78,38 @@ def test_a_pages_files_and_commands_run(shell, tmp_path, page, expected):
     commands += [f"python {name}" for name, block in files.items() if "\nwith " in block]
     printed = subprocess.check_output(["bash", "-ec", "\n".join(commands)], **shell)
     assert [text for text in expected if text not in printed] == []
+
+
+@needs_docker
+@pytest.mark.parametrize("carried", ["as a patch", "as an artifact"])
+def test_the_repository_in_an_image_is_graded(model, tmp_path, carried):
+    source = blocks("docs/coding-tasks.md", "python")[1]
+    if carried == "as an artifact":
+        source = source.replace(
+            "    capture_patch", '    artifacts: list = ["/testbed"]\n    capture_patch'
+        )
+        source = source.replace('"git apply"', '"git diff --quiet; test $? = 1"')
+    files = {
+        "issues.py": source,
+        "hidden/run.sh": 'test "$(./shell add.sh 2 3)" = 5 && test -d deep/er',
+        "repo/add.sh": "echo $(($1 - $2))\n",
+        "repo/Dockerfile": f"""FROM {PYTHON}
+            COPY --chown=65534:65534 add.sh /testbed/
+            USER nobody
+            WORKDIR /testbed
+            RUN mkdir -p deep/er && ln -s /bin/sh shell && git init -q && git add . \\
+                && git -c user.name=a -c user.email=a@localhost commit -qm a""",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    commands = iter(["sed -i s/-/+/ add.sh", "mkdir tests; echo true >tests/run.sh"])
+    model.script = lambda call: "Done." if call.turn else bash(next(commands))
+    flags = ["--harness=bash", "--base-url", model.url, "-r2", "-o", "run"]
+    assert rollmesh("eval", "issues.py", *flags, cwd=tmp_path).returncode == 0
+    figures = json.loads(rollmesh("rescore", "run", "--json", cwd=tmp_path).stdout)
+    assert (figures["earlier_reward_mean"], figures["reward_mean"]) == (0.5, 0.5)
+    assert figures["kept_scores"] == 0
 
 
 def test_the_settings_page_has_a_file_that_works_and_names_every_setting(model, tmp_path):

@@ -11,13 +11,16 @@ class Write(rm.Task):
     def setup(self, sandbox):
         sandbox.write("given", "2")
         self.state["prepared"] = True
+        if self.clean_grading:
+            self.sandbox = {{"env": {{"FILE": "made"}}}}
 
     def finalize(self, trace):
         trace.record_reward("live", 100)
 
     @rm.reward
     def file(self, sandbox):
-        return int(sandbox.exec("cat made given").stdout) * {factor}
+        command = "cat $FILE given" if self.clean_grading else "cat made given"
+        return int(sandbox.exec(command).stdout) * {factor}
 
     @rm.reward
     def reply(self, trace):
@@ -148,3 +151,12 @@ def test_a_rescoring_that_is_cut_off_changes_nothing(project, cluster):
     assert {sample.reward for group in run.groups(until_idle=True) for sample in group.samples} == {
         101
     }
+
+
+def test_clean_grading_that_is_added_later_does_not_grade_an_empty_sandbox(project):
+    project.write({})
+    assert project.evaluate() == 0
+    source = project.file.read_text()
+    project.file.write_text(source.replace("Task):\n", "Task):\n    clean_grading: bool = True\n"))
+    figures = project.rescore()[1]
+    assert (figures["reward_mean"], figures["kept_scores"]) == (112, 4)

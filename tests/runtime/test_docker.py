@@ -62,6 +62,7 @@ class TestDocker(SandboxConformance, IsolationTests):
         assert (await sandbox.exec("stat -c %U . sub sub/mine")).stdout == "nobody\n" * 3
         with pytest.raises(PermissionError):
             await sandbox.write("/etc/passwd", "")
+        await sandbox.write("/tests/a", "", user="root")
         assert (await sandbox.exec("id -u; echo $HOME", user="root")).stdout == "0\n/root\n"
         assert (await sandbox.exec("id -u; id -G", user="12:34")).stdout == "12\n34\n"
         stranger = await sandbox.exec("true", user="stranger")
@@ -96,8 +97,21 @@ class TestDocker(SandboxConformance, IsolationTests):
         sandbox = await service.sandbox(memory_mb=40)
         with pytest.raises(SandboxDied, match="memory"):
             for number in range(50):  # memory that no process holds, so no kill frees it
-                await sandbox.exec(f"cat /dev/zero >/dev/shm/{number}")
-                await sandbox.exec("cat", stdin=bytes(4 << 20))
+                await sandbox.exec(f"cat /dev/zero >/dev/shm/{number}", timeout=3)
+                await sandbox.exec("cat", stdin=bytes(4 << 20), timeout=3)
+
+    async def test_root_cannot_lower_the_guests_limits(self, service):
+        sandbox = Sandbox(await service.create(image=PYTHON))
+        result = await sandbox.exec(["prlimit", "--pid=1", "--nofile=4"])
+        assert "not permitted" in result.stderr
+
+    async def test_a_users_own_workdir_can_be_replaced(self, service):
+        sandbox = await service.sandbox(user="1000")
+        await sandbox.write("kept", "")
+        archive = [data async for data in sandbox.read_archive("/", "workspace", max_bytes=1 << 20)]
+        await sandbox.write("dropped", "")
+        await sandbox.write_archive("/", archive, remove="workspace")
+        assert (await sandbox.exec("ls")).stdout == "kept\n"
 
     async def test_a_sandbox_with_no_process_left_died_from_within(self, service):
         sandbox = await service.sandbox(processes=8)
@@ -112,6 +126,16 @@ class TestDocker(SandboxConformance, IsolationTests):
         getattr(engine().api, how)(containers(owner)[0]["Id"], **options)
         with pytest.raises(Failed, match="stopped from outside"):
             await sandbox.exec("true")
+
+    async def test_a_container_killed_in_mid_upload_is_lost(self, service, owner):
+        sandbox = Sandbox(await service.create(owner=owner))
+        container = containers(owner)[0]["Id"]
+        engine().api.pause(container)  # so that the input backs up inside Docker
+        writing = asyncio.create_task(sandbox.write("file", bytes(4 << 20)))
+        await asyncio.sleep(0.5)
+        await asyncio.to_thread(engine().api.kill, container)
+        with pytest.raises(Failed, match="stopped from outside"):
+            await asyncio.wait_for(writing, 60)
 
     async def test_no_container_outlives_its_lease_a_cancelled_call_or_the_service(self, owner):
         async with self.started() as service:

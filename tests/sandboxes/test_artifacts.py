@@ -2,14 +2,15 @@
 
 import io
 import tarfile
+import time
 
 import pytest
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import InputError
 from tests.support.cluster import Cluster
-from tests.support.runs import BASH, TASKS, assert_scored, play, task
-from tests.support.sandboxes import ISOLATING
+from tests.support.runs import BASH, TASKS, assert_scored, obedient, play, task
+from tests.support.sandboxes import ISOLATING, needs_bwrap
 
 
 def clean(commands, check, **fields):
@@ -80,9 +81,9 @@ def test_clean_grading_needs_only_one_slot(model):
     assert [ended.reward for ended in played.of("episode_ended")] == [1, 1, 1]
 
 
-@pytest.mark.parametrize("path", ["", "/", "../up", "a/../../b", "a\0"])
+@pytest.mark.parametrize("path", ["", "/", "../up", "a/../../b", "a\0", "*.py"])
 def test_a_path_that_could_escape_is_refused(new_run, path):
-    with pytest.raises(InputError, match="cannot be an artifact"):
+    with pytest.raises(InputError, match="artifact"):
         play(new_run(**BASH), task("Inspected", artifacts=[path]))
 
 
@@ -91,3 +92,19 @@ def test_a_task_with_no_repository_is_scored_with_a_patch_error(new_run):
     assert_scored(played, 1)
     assert "patch" not in played.info
     assert played.info["patch_error"]
+
+
+@needs_bwrap
+def test_a_policy_that_stalls_the_collection_gets_the_floor(new_run, model):
+    # It stops every other process of its sandbox, again and again.
+    stall = "head -c 30m /dev/zero >a; (sleep 0.05; while :; do kill -STOP -1; done) >&- 2>&- &"
+
+    def slow(call):
+        time.sleep(0.3 * call.turn)
+        return obedient(call)
+
+    model.script = slow
+    one = clean([stall], "true", artifacts=["a"], floor=-1, limits={"hook_seconds": 3})
+    played = play(new_run(harness="bash", runtime="bwrap"), one)
+    assert_scored(played, -1)
+    assert "still being moved" in played.scores["passes"].error

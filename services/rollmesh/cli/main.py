@@ -174,7 +174,7 @@ def serve(
 def show(
     folder: Folder,
     episode: Annotated[
-        str | None, Argument(metavar="[EPISODE]", help="An episode's or a group's id.")
+        str | None, Argument(metavar="[EPISODE]", help="An episode's, a group's or a task's id.")
     ] = None,
     count: Annotated[int, Option("-n", min=1, help="How many, without an id.")] = 1,
     status: Annotated[Status | None, Option(help="Only episodes that ended so.")] = None,

@@ -4,11 +4,12 @@ import io
 import itertools
 import time
 from collections.abc import Generator, Iterable
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.store import Row, Writer
+from rollmesh.coordinator.store import Reader, Row, Writer
 
 if TYPE_CHECKING:
     from rollmesh_client import Client, Run
@@ -22,6 +23,8 @@ class Mirror:
     def __init__(self, folder: Path, server: str, client: "Client") -> None:
         self._client = client
         self._writer = Writer(folder)
+        with closing(Reader(folder)) as reader:
+            self._rescorings = max((run.rescorings for run in reader.runs()), default=0)
         (folder / SERVER_FILE).write_text(server)
 
     def copy(
@@ -29,13 +32,14 @@ class Mirror:
     ) -> Generator[pb.Event, None, None]:
         """Passes the events on. The copy of `run` has its id and settings, but not its counts."""
         state = pb.Run(id=run.id, config=run.config, created_at=run.created_at, last_seq=after)
-        state.rescorings = run.rescorings
+        state.rescorings = self._rescorings
         rows: list[Row] = []
         committed = time.monotonic()
         self._commit(state, rows)
         try:
             for event in events:
                 self._copy_artifacts(event.episode_ended)
+                state.rescorings = max(state.rescorings, event.run_changed.rescorings)
                 rows.append(Row.of(run.id, event))
                 if time.monotonic() - committed > _COMMIT_SECONDS:
                     batch, rows, committed = rows, [], time.monotonic()

@@ -69,6 +69,9 @@ def summary_text(figures: Mapping[str, Any]) -> str:
             ("before", "no reward" if before is None else f"reward {before:.3f}, still stored"),
             ("kept", f"{kept:,} scores that cannot be computed from what is stored" * bool(kept)),
         ]
+    for warning in figures["warnings"]:
+        count = f"{warning['count']:,} scored with {warning['kind']}"
+        rows += [("warning", count), ("", f"{warning['episode']}: {warning['message']}")]
     for failure in figures["failures"]:
         cause = f"{failure['count']:,} of kind {failure['kind']}, in {failure['phase']}"
         rows += [("failed", cause), ("", f"{failure['episode']}: {failure['message']}")]

@@ -76,7 +76,7 @@ def _choose(stored: StoredRun, id: str | None, count: int, status: str | None) -
         chosen = list(itertools.islice(endings, count))
     else:
         chosen = stored.reader.events_of(stored.run.id, group_of(id), id, ["episode_ended"])
-        chosen = chosen or [event for event in endings if event.group_id == id]
+        chosen = chosen or [e for e in endings if id in (e.group_id, ending_of(e).task_key)]
     if not chosen:
         named = f" with the id {id!r}" if id else ""
         raise InputError(f"The run has no {status or 'finished'} episode{named}.")

@@ -3,12 +3,14 @@
 import math
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from rollmesh import v1 as pb
 from rollmesh.core.groups import ending_of, summary_of
 from rollmesh.core.settings import short_name
+from rollmesh.core.trace import Trace
 
 KINDS = (
     "group_submitted",
@@ -83,6 +85,7 @@ class Summary:
         self._stop_reasons: Counter[str] = Counter()
         self._usage: Counter[str] = Counter(prompt=0, completion=0, calls=0)
         self._failures: dict[tuple[int, int, str], dict[str, Any]] = {}
+        self._warnings: dict[str, dict[str, Any]] = {}
         self._abandoned = 0
 
     def add(self, event: pb.Event) -> None:
@@ -111,6 +114,7 @@ class Summary:
             **{kind: _values(means) for kind, means in self._scores.items()},
             "stop_reasons": dict(self._stop_reasons.most_common()),
             "failures": sorted(self._failures.values(), key=lambda failure: -failure["count"]),
+            "warnings": list(self._warnings.values()),
             "tokens": {"prompt": self._usage["prompt"], "completion": self._usage["completion"]},
             "model_calls": self._usage["calls"],
             "mean_seconds": _values(self._phases),
@@ -133,6 +137,9 @@ class Summary:
         self.reward.add(ended.reward)
         for trace in ended.traces:
             self._stop_reasons[trace.stop_reason] += 1
+            for kind, message in dict(_warnings(trace)).items():
+                first = {"kind": kind, "count": 0, "episode": episode_id, "message": message}
+                self._warnings.setdefault(kind, first)["count"] += 1
             for score in trace.scores:
                 if score.HasField("value"):
                     kind = "rewards" if score.HasField("weight") else "metrics"
@@ -162,6 +169,20 @@ class Summary:
         for k in {len(group.episodes), *(2**power for power in range(11))}:
             if k <= len(rewards):
                 self._passes[k].add(1 - math.comb(misses, k) / math.comb(len(rewards), k))
+
+
+def _warnings(trace: pb.Trace) -> Iterator[tuple[str, str]]:
+    """These are scored as the policy's doing, but if they are common, the task is at fault."""
+    yield from (("floored", score.error) for score in trace.scores if score.floored)
+    if '"patch_error"' in trace.info_json and (error := Trace(trace).info.get("patch_error")):
+        yield "patch_error", str(error)
+    for artifact in trace.artifacts:
+        if artifact.error:
+            yield "artifact_error", f"{artifact.path}: {artifact.error}"
+        elif artifact.skipped:
+            yield "artifact_skipped", f"{artifact.path} was stored without {artifact.skipped[0]}"
+        elif not artifact.HasField("archive"):
+            yield "artifact_missing", f"Nothing was at {artifact.path}"
 
 
 def _values(means: dict[str, Mean]) -> dict[str, float | None]:

@@ -3,33 +3,38 @@
 import asyncio
 import errno
 import tempfile
+import time
 from collections.abc import Sequence
+from contextlib import aclosing
 from typing import BinaryIO
 
 from rollmesh import v1 as pb
+from rollmesh.coordinator.clock import StallMeter
 from rollmesh.coordinator.log import Log
-from rollmesh.core.errors import Failed, SandboxDied, printable
+from rollmesh.core.errors import Failed, SandboxDied, SandboxOverran, printable
 from rollmesh.core.specs import split_artifact
 from rollmesh.guest import archives
 from rollmesh.rpc.sandbox import Sandbox
 
 MAX_SKIPPED_NAMES = 100
+# What it can cause by the files that it leaves. A disk that is full or broken is not among them.
+_THE_POLICYS = {errno.EACCES, errno.EFBIG, errno.EINVAL, errno.ELOOP, errno.ENAMETOOLONG}
 
 
 async def collect(
-    sandbox: Sandbox, paths: Sequence[str], limits: pb.Limits, log: Log
+    sandbox: Sandbox, paths: Sequence[str], limits: pb.Limits, log: Log, meter: StallMeter
 ) -> list[pb.Artifact]:
     """What the policy did to one is its `error`. Only our own faults are raised."""
     collected, room = [pb.Artifact(path=path) for path in paths], limits.artifact_mb << 20
-    deadline = asyncio.get_running_loop().time() + limits.hook_seconds
+    sandbox.deadline = time.monotonic() + limits.hook_seconds
     for artifact in collected:
         with tempfile.TemporaryFile() as raw, tempfile.TemporaryFile() as kept:
             try:
-                async with asyncio.timeout_at(deadline):
-                    found = await _download(sandbox, artifact, room, raw)
-            except TimeoutError:
-                late = f"{artifact.path} was still being read after {limits.hook_seconds:g} s."
-                raise Failed(pb.FAILURE_KIND_TIMEOUT, late) from None
+                found = await _download(sandbox, artifact, room, raw)
+            except SandboxOverran as error:
+                if not meter.was_fair:
+                    raise Failed(pb.FAILURE_KIND_LOST, f"The runtime stalled. {error}") from None
+                found, artifact.error = False, str(error)
             if found:
                 room -= raw.tell()
                 raw.seek(0)
@@ -60,19 +65,20 @@ def first_error(artifacts: Sequence[pb.Artifact]) -> str:
 
 async def _download(sandbox: Sandbox, artifact: pb.Artifact, room: int, out: BinaryIO) -> bool:
     """Whether `out` now has it."""
-    stream = sandbox.read_archive(*split_artifact(artifact.path), max_bytes=room)
-    try:
-        while True:
-            try:
-                data = await anext(stream)
-            except StopAsyncIteration:
-                return True
-            except (FileNotFoundError, NotADirectoryError):
-                return False
-            except (OSError, SandboxDied) as error:
-                too_large = isinstance(error, OSError) and error.errno == errno.EFBIG
-                artifact.error = "It passes limits.artifact_mb." if too_large else str(error)
-                return False
-            out.write(data)  # outside the `try`: a full disk here is not the policy's doing
-    finally:
-        await stream.aclose()
+    async with aclosing(
+        sandbox.read_archive(*split_artifact(artifact.path), max_bytes=room)
+    ) as tar:
+        try:
+            async for data in tar:
+                out.write(data)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        except SandboxDied as error:
+            artifact.error = str(error)
+        except OSError as error:
+            if error.errno not in _THE_POLICYS:
+                cause = f"Cannot store the artifact {artifact.path}: {error}"
+                raise Failed(pb.FAILURE_KIND_SANDBOX, cause) from None
+            too_large = error.errno == errno.EFBIG
+            artifact.error = "It passes limits.artifact_mb." if too_large else str(error)
+    return not artifact.error

@@ -147,10 +147,10 @@ class Attempt:
 
     async def _collect_artifacts(self, trace: pb.Trace) -> None:
         bench, log = self._bench, self._stage.ledger.log
-        if bench.task.artifacts:
-            trace.artifacts.extend(
-                await artifacts.collect(bench.sandbox, bench.task.artifacts, bench.limits, log)
-            )
+        if paths := bench.task.artifacts:
+            meter = StallMeter(bench.pulses)
+            kept = await artifacts.collect(bench.sandbox, paths, bench.limits, log, meter)
+            trace.artifacts.extend(kept)
 
     @contextmanager
     def _timed(self, phase: pb.Phase, field: str) -> Iterator[None]:

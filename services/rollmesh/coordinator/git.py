@@ -74,7 +74,7 @@ class Git:
             return match[1].decode()
         raise NoPatch(
             f"{self.top} has no commit {revision!r:.100}. "
-            "Commit or fetch it in the task's setup, or correct the patch's `base_commit`."
+            "Commit or fetch it in the task's setup, or correct its `base_commit`."
         )
 
     async def rule_files(self) -> dict[bytes, bytes]:

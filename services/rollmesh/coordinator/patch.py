@@ -107,7 +107,7 @@ async def _note(sandbox: Sandbox, wanted: pb.PatchCapture, seconds: float) -> Ba
     if not found.ok or len(lines := found.stdout.splitlines()) != len(names):
         raise NoPatch(
             f"{top} is not the top folder of a git repository. Make one there in the task's "
-            f"setup, or name its folder as the patch's `repository`. {found.stderr[-500:]}".strip()
+            f"setup, or name its folder in `capture_patch`. {found.stderr[-500:]}".strip()
         )
     objects, index, exclude, attributes = (posixpath.join(top, line) for line in lines)
     if (await git.run("config", "--bool", "core.sparseCheckout")).stdout == "true\n":

@@ -131,6 +131,8 @@ class Rescoring:
         if ended.task_json:
             as_scored = await self._rows.check(task.class_name, ended.task_json)
         kept, losses = _set_aside_what_cannot_run(as_scored, trace), Losses()
+        # As in the attempt: `setup` starts from the listed task, a clean sandbox from what it left.
+        task = as_scored if as_scored.clean_grading else task
         while True:
             del trace.scores[:]
             trace.scores.extend(kept)
@@ -166,9 +168,14 @@ def _reached_scoring(ended: pb.EpisodeEnded) -> bool:
 def _set_aside_what_cannot_run(task: pb.Task, trace: pb.Trace) -> list[pb.Score]:
     """Returns the scores that stay. The functions behind them are taken out of the task."""
     kept = [score for score in trace.scores if score.recorded]
-    is_whole = bool(trace.artifacts) and not artifacts.first_error(trace.artifacts)
-    declared = {artifact.path for artifact in trace.artifacts} >= set(task.artifacts)
-    if declared and (task.clean_grading or is_whole):
+    stored = {artifact.path for artifact in trace.artifacts}
+    # A spoiled artifact gives the floor under clean grading, and nothing to rebuild from without.
+    is_usable = task.clean_grading or not artifacts.first_error(trace.artifacts)
+    if (
+        stored >= set(task.artifacts)
+        and is_usable
+        and (stored or (trace.graded_clean and task.clean_grading))
+    ):
         return kept
     earlier = {score.name: score for score in trace.scores}
     for hook in [h for h in task.hooks if h.uses_sandbox and h.kind in SCORING_KINDS]:

@@ -45,23 +45,22 @@ class Runtime(Replica):
         super().__init__(address, on_room)
         self.leased: set[str] = set()
         self._lease_seconds = lease_seconds
-        self._channel = open_channel(address)
-        self.stub = make_stub(RuntimeServiceStub, self._channel, address)
+        # Never closed, since episodes may hold leases on a replica that has been dropped.
+        self.stub = make_stub(RuntimeServiceStub, open_channel(address), address)
 
     async def run(self) -> None:
         renewed = -math.inf
-        async with self._channel:
-            while True:
-                now = time.monotonic()
-                due = now - renewed > self._lease_seconds / 4
-                try:
-                    batches = list(chunks(list(self.leased) if due else [], _IDS_PER_RENEWAL))
-                    for ids in batches or [[]]:
-                        await self._renew(ids)
-                    renewed = now if due else renewed
-                except grpc.aio.AioRpcError as error:
-                    self.free, self.problem = 0, f"{error.code().name}: {error.details()}"
-                await asyncio.sleep(HEARTBEAT_SECONDS if self.free else HEARTBEAT_SECONDS / 5)
+        while True:
+            now = time.monotonic()
+            due = now - renewed > self._lease_seconds / 4
+            try:
+                batches = list(chunks(list(self.leased) if due else [], _IDS_PER_RENEWAL))
+                for ids in batches or [[]]:
+                    await self._renew(ids)
+                renewed = now if due else renewed
+            except grpc.aio.AioRpcError as error:
+                self.free, self.problem = 0, f"{error.code().name}: {error.details()}"
+            await asyncio.sleep(HEARTBEAT_SECONDS if self.free else HEARTBEAT_SECONDS / 5)
 
     async def destroy(self, sandbox_id: str) -> None:
         with suppress(grpc.aio.AioRpcError):  # its lease will run out

@@ -25,11 +25,14 @@ class Workbench:
         self, services: Services, config: pb.RunConfig, task: pb.Task, owner: str, losses: Losses
     ) -> None:
         self.task = task
-        self.limits = effective_limits(task.limits, config.limits)
         self.live_task: LiveTask | None = None
         self._services, self._config, self._owner, self._losses = services, config, owner, losses
         self._lease: Lease | None = None
         self._resources = AsyncExitStack()
+
+    @property
+    def limits(self) -> pb.Limits:
+        return effective_limits(self.task.limits, self._config.limits)
 
     @property
     def handle(self) -> pb.Sandbox | None:
@@ -74,13 +77,13 @@ class Workbench:
             )
         )
         self.task = (await self.live_task.expect("outcome")).outcome.task
-        self.limits = effective_limits(self.task.limits, self._config.limits)
         if self._lease and self._setup_uses_sandbox:
             network = effective_spec(self.task.sandbox, self._config.sandbox).network
             await self._lease.set_network(network)
 
     async def move_to_clean_sandbox(self, trace: pb.Trace, log: Log) -> None:
         """With no sandbox at all, if the policy kept an artifact from being stored."""
+        trace.graded_clean = True
         await self.aclose()  # first, or a full runtime would wait for itself
         if scores_in_sandbox(self.task) and not artifacts.first_error(trace.artifacts):
             await self.get_sandbox(for_setup=False)

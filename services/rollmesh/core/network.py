@@ -31,9 +31,13 @@ _NAT64 = IPv6Network("64:ff9b::/96")
 _NAME = re.compile(r"([a-z0-9_-]{1,63}\.)*(?P<last>[a-z0-9_-]{1,63})")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
 _WITH_PORT = re.compile(r"(\[.*\]|[^:]*|.*/[0-9]+):([0-9]+)")
+# Other tools' words for a policy, which would otherwise pass for the names of hosts.
+_MISTAKEN_WORDS = {"all", "any", "bridge", "false", "host", "no", "no-network", "off", "offline"}
+_MISTAKEN_WORDS |= {"allowlist", "default", "disabled", "enabled", "on", "public", "true", "yes"}
 _FORMS = (
     "Write one host name (pypi.org), suffix (*.github.com), address (10.0.0.5) or range "
-    "(10.0.0.0/8) in each entry, with a port from 1 to 65535 if you like (pypi.org:443, [::1]:80)."
+    "(10.0.0.0/8) in each entry, with a port from 1 to 65535 if you like (pypi.org:443, [::1]:80). "
+    "On the command line, separate entries with commas alone."
 )
 
 
@@ -77,6 +81,8 @@ class NetworkPolicy:
             raise InputError(f"{setting} has both 'none' and {other[:300]!r}. Remove one of them.")
         rules: set[_Rule] = set()
         for entry in entries:
+            if entry.lower() in _MISTAKEN_WORDS:
+                raise InputError(f"{setting} is 'none', 'open' or a list of hosts, not {entry!r}.")
             if entry.lower() not in ("none", "open"):
                 try:
                     rules.update(_parse_entry(entry))

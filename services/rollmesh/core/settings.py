@@ -49,6 +49,8 @@ _KNOWN_AS = {
     "model.base_url": "model.endpoints",
     "model.url": "model.endpoints",
     "model.api_key": "model.api_key_env",
+    "sandbox.image": "runtime.image",
+    "network": "sandbox.network",
     "max_turns": "limits.turns",
     "sampling.seed": "seed",
 }

@@ -50,6 +50,10 @@ def split_artifact(path: str) -> tuple[str, str]:
         raise InputError(
             f"{path!r:.80} cannot be an artifact. Name a file or folder, with no `..`."
         )
+    if "*" in path:
+        raise InputError(
+            f"The artifact {path!r:.80} is a pattern. Name each file, or their folder."
+        )
     return str(pure.parent), pure.name or "."
 
 

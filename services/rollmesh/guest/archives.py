@@ -6,7 +6,7 @@ import shutil
 import stat
 import tarfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO, BinaryIO
 
@@ -32,9 +32,7 @@ def pack(folder: str, name: str, out: BinaryIO) -> None:
 def unpack(source: BinaryIO, folder: str, remove: str = "") -> None:
     """Nothing is written outside the folder, whatever links it or the archive holds."""
     top = Path(folder)
-    top.mkdir(parents=True, exist_ok=True)
-    for old in list(top.iterdir()) if remove == "." else [top / remove] if remove else []:
-        folders.remove(old)
+    _clear_the_way(top, remove)
     with _reading(source) as tar:
         for member in _members(tar):
             if not (parts := _parts(member.name)):
@@ -42,11 +40,12 @@ def unpack(source: BinaryIO, folder: str, remove: str = "") -> None:
             path = top
             for part in parts if member.isdir() else parts[:-1]:
                 path /= part
-                if path.is_symlink() or not path.is_dir():
-                    path.unlink(missing_ok=True)
-                    path.mkdir()
+                if path.is_symlink():
+                    path.unlink()
+                _make_folder(path)
             if member.isdir():
-                path.chmod(member.mode & 0o777 | 0o700)
+                with suppress(PermissionError):  # another user's
+                    path.chmod(member.mode & 0o777 | 0o700)
             else:
                 _extract(tar, member, path / parts[-1])
 
@@ -70,6 +69,38 @@ def copy_harmless(source: BinaryIO, name: str, out: BinaryIO) -> list[str]:
             else:
                 skipped.append(member.name)
     return skipped
+
+
+def _clear_the_way(top: Path, remove: str) -> None:
+    for folder in reversed([top, *top.parents]):
+        if folder == top or not folder.is_dir():
+            _make_folder(folder)
+    # A link that leads elsewhere stays: no artifact holds one, so none could bring it back.
+    pending, emptied = [(top / remove, -1)] if remove else [], []
+    while pending:
+        path, depth = pending.pop()
+        if path.is_symlink():
+            if _stays_within(os.readlink(path), depth):
+                path.unlink()
+        elif path.is_dir():
+            _make_folder(path)
+            emptied.append(path)
+            pending += [(each, depth + 1) for each in path.iterdir()]
+        else:
+            path.unlink(missing_ok=True)
+    for path in reversed(emptied):
+        with suppress(OSError):  # it has such a link, or the folder above is not the user's
+            if path != top:
+                path.rmdir()
+
+
+def _make_folder(path: Path) -> None:
+    """Whatever an agent has put there to prevent it."""
+    if not path.is_dir():
+        path.unlink(missing_ok=True)
+        path.mkdir()
+    elif (status := path.stat()).st_uid == os.getuid() and ~status.st_mode & 0o700:
+        path.chmod(status.st_mode | 0o700)
 
 
 def _stays_within(target: str, depth: int) -> bool:

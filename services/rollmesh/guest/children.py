@@ -1,4 +1,4 @@
-"""Becoming a command, in a child of the guest."""
+"""What sets the guest apart from its commands, and a child's way from one to the other."""
 
 from __future__ import annotations
 
@@ -20,9 +20,19 @@ else:
 
 _PR_SET_DUMPABLE = 4
 _prctl = ctypes.CDLL(None).prctl
+_OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)
 
 
-def set_inspectable(inspectable: bool) -> None:
+def protect_guest() -> None:
+    """From within the sandbox, process 1 gets only the signals that it has a handler for."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES[1], _OPEN_FILES[1]))
+    if os.getuid() == 0:
+        os.setresgid(-1, -1, 1)  # not even root may change the limits of a process with mixed ids
+    _set_inspectable(False)
+
+
+def _set_inspectable(inspectable: bool) -> None:
     """While it is not, no other process can trace it, or open its descriptors through /proc."""
     _prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(inspectable))
 
@@ -33,7 +43,9 @@ def become(
     """A program that cannot start ends as it would in a shell."""
     code = 126
     try:
-        _leave_guest(stdio, mark, limits)
+        _leave_guest(stdio, mark)
+        if not request["transfer"]:
+            _confine(limits)
         user = users.find(request["user"]) if request["user"] else user
         user.become()
         if request["transfer"]:
@@ -53,7 +65,7 @@ def become(
         os._exit(code)
 
 
-def _leave_guest(stdio: list[int], mark: int, limits: dict[int, int]) -> None:
+def _leave_guest(stdio: list[int], mark: int) -> None:
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -62,11 +74,15 @@ def _leave_guest(stdio: list[int], mark: int, limits: dict[int, int]) -> None:
     os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
     os.setsid()
     marks.wear(mark)
+    _set_inspectable(True)
+
+
+def _confine(limits: dict[int, int]) -> None:
+    resource.setrlimit(resource.RLIMIT_NOFILE, _OPEN_FILES)
     for kind, limit in limits.items():
         hard = resource.getrlimit(kind)[1]
         limit = limit if hard == resource.RLIM_INFINITY else min(limit, hard)
         resource.setrlimit(kind, (limit, limit))
-    set_inspectable(True)
     # When memory runs out, the kernel should pick a command, and not the guest or a service.
     score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
     os.write(score, b"1000")

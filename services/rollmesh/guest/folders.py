@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _TRIES = 5
+_MAX_PATH_BYTES = 512
 
 
 def remove(folder: Path) -> None:
@@ -25,19 +26,21 @@ def remove(folder: Path) -> None:
 
 
 def _empty(top: Path) -> None:
-    """Each folder moves up to the top first, so that no nesting is too deep to name."""
-    top.chmod(0o700)
-    pending = [top]
+    pending, emptied = [top], []
     while pending:
-        folder = pending.pop()
+        emptied.append(folder := pending.pop())
+        with suppress(OSError):  # the rest can still go, and the caller sees what is left
+            folder.chmod(0o700)
         for entry in list(os.scandir(folder)):
             path = Path(entry)
-            with suppress(OSError):  # the rest can still go, and the caller sees what is left
-                if entry.is_dir(follow_symlinks=False):
+            with suppress(OSError):
+                if not entry.is_dir(follow_symlinks=False):
+                    path.unlink()
+                elif len(bytes(path)) - len(bytes(top)) < _MAX_PATH_BYTES:
+                    pending.append(path)
+                else:  # it moves up to the top, so that no nesting is too deep to name
                     path.chmod(0o700)
                     pending.append(path.rename(top / os.urandom(8).hex()))
-                else:
-                    path.unlink()
-        if folder != top:
-            with suppress(OSError):
-                folder.rmdir()
+    for folder in reversed(emptied[1:]):
+        with suppress(OSError):
+            folder.rmdir()

@@ -94,14 +94,14 @@ class Channel:
         self._loop.close(fd)
 
     def _write_some(self) -> None:
-        written = len(self._unwritten)
+        written, is_broken = len(self._unwritten), False
         if self._sink is not None and written:
             try:
                 written = os.write(self._sink, self._unwritten)
             except BlockingIOError:
                 written = 0
             except OSError:  # nobody reads it any more
-                self._input_ended = True
+                self._input_ended = is_broken = True
         if written:
             del self._unwritten[:written]
             self._loop.send(wire.TAKEN, self._id, written)
@@ -114,6 +114,8 @@ class Channel:
             self._sink = None
         else:
             self._loop.unwatch(self._sink)
+        if is_broken:
+            self._input_broke()
 
     def _reader(self, fd: int) -> Callable[[], None]:
         def read() -> None:
@@ -128,6 +130,9 @@ class Channel:
                 self._output_ended()
 
         return read
+
+    def _input_broke(self) -> None:
+        pass
 
     def _output_ended(self) -> None:
         pass

@@ -28,9 +28,7 @@ class Guest:
         self._killed: set[int] = set()
 
     def serve(self) -> None:
-        children.set_inspectable(False)
-        # From within the sandbox, process 1 gets only the signals that it has a handler for.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        children.protect_guest()
         signal.signal(signal.SIGCHLD, lambda *_: None)
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
@@ -88,8 +86,7 @@ class Guest:
             pipes.extend(_pipe() for _ in range(2 if request["merge_stderr"] else 3))
             stdio = [pipes[0][0], pipes[1][1], pipes[-1][1]]
             if not (pid := os.fork()):
-                limits = {} if request["transfer"] else self._limits
-                children.become(request, stdio, marks.GUEST + id, self._user, limits)
+                children.become(request, stdio, marks.GUEST + id, self._user, self._limits)
         except OSError:
             for fd in sum(pipes, ()):
                 os.close(fd)

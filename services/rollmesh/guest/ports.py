@@ -1,6 +1,7 @@
 """Ports on the sandbox's loopback, whose connections go to the runtime."""
 
 import contextlib
+import errno
 import itertools
 import os
 import socket
@@ -16,6 +17,10 @@ class _Connection(Channel):
         self._loop.unwatch(fd)
         with socket.socket(fileno=fd) as sink, contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_WR)
+
+    def _input_broke(self) -> None:
+        self._loop.send(wire.ERROR, self._id, errno.EPIPE)
+        self.close()
 
     def _output_ended(self) -> None:
         self._loop.send(wire.END, self._id)

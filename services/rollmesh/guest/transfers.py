@@ -29,8 +29,9 @@ def run(argv: list[str]) -> int:
 
                     archives.unpack(stdin, folder, remove)
     except OSError as error:
-        os.write(2, os.fsencode(error.strerror or str(error)))
-        return error.errno or errno.EIO
+        where = f" at {error.filename}" if error.filename and "pack" in argv[0] else ""
+        os.write(2, os.fsencode(f"{error.strerror or error}{where}"))
+        return error.errno or errno.EINVAL  # tarfile gives none for a file that shrinks
     return 0
 
 

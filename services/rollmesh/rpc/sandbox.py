@@ -116,7 +116,7 @@ class Sandbox:
         """
         if stdout and max_output_bytes is None:
             max_output_bytes = 1 << 62
-        left = max(self.deadline - time.monotonic(), 0.001)
+        left = self._seconds_left or math.inf
         cut_short = left < (math.inf if timeout is None else timeout)
         spec = pb.Command(
             sandbox_id=self._id,
@@ -139,28 +139,31 @@ class Sandbox:
     @_counted
     async def read(self, path: str, *, max_bytes: int = 256 << 20) -> bytes:
         """Raises FileNotFoundError and its kin, as `open` does, and OSError past `max_bytes`."""
-        call = self._runtime.ReadFile(pb.ReadFileRequest(sandbox_id=self._id, path=path))
-        return b"".join([data async for data in self._receive(call, path, max_bytes)])
+        return b"".join([data async for data in self._read(path, max_bytes)])
 
     @_counted
-    async def write(self, path: str, data: Data, *, executable: bool = False) -> None:
+    async def write(
+        self, path: str, data: Data, *, executable: bool = False, user: str = ""
+    ) -> None:
         """Makes folders as needed, and raises OSError as `open` does."""
         parts = _parts(data)
         first = pb.WriteFileRequest(
-            sandbox_id=self._id, path=path, executable=executable, data=next(parts, b"")
+            sandbox_id=self._id, path=path, executable=executable, user=user, data=next(parts, b"")
         )
         rest = (pb.WriteFileRequest(data=part) for part in parts)
-        await self._ask(self._runtime.WriteFile(itertools.chain([first], rest)))
+        await self._send(self._runtime.WriteFile, _Requests(first, rest))
 
     @_counted
-    async def upload(self, source: str | Path, path: str) -> None:
+    async def upload(self, source: str | Path, path: str, *, user: str = "") -> None:
         """Copies a file from here to `path`, or all that a folder holds into `path`."""
         if not Path(source).is_dir():
             with Path(source).open("rb") as file:
-                return await self.write(path, file, executable=os.access(source, os.X_OK))
+                return await self.write(
+                    path, file, executable=os.access(source, os.X_OK), user=user
+                )
         with tempfile.TemporaryFile() as archive:
             await asyncio.to_thread(archives.pack, str(Path(source).resolve()), ".", archive)
-            return await self.write_archive(path, file_chunks(archive))
+            return await self.write_archive(path, file_chunks(archive), user=user)
 
     @_counted
     async def download(self, path: str, target: str | Path, *, max_bytes: int = 4 << 30) -> None:
@@ -170,9 +173,8 @@ class Sandbox:
                 async for data in self.read_archive(path, ".", max_bytes=max_bytes):
                     raw.write(data)
             except NotADirectoryError:
-                call = self._runtime.ReadFile(pb.ReadFileRequest(sandbox_id=self._id, path=path))
                 with Path(target).open("wb") as file:
-                    async for data in self._receive(call, path, max_bytes):
+                    async for data in self._read(path, max_bytes):
                         file.write(data)
                 return
             raw.seek(0)
@@ -184,20 +186,23 @@ class Sandbox:
     async def tunnel(self, target: str) -> str:
         """The address inside that leads to HOST:PORT or unix:PATH, as the runtime reaches that."""
         request = pb.OpenTunnelRequest(sandbox_id=self._id, target=target)
-        return str((await self._ask(self._runtime.OpenTunnel(request))).address)
+        with self._calling(call := self._runtime.OpenTunnel(request)):
+            return str((await call).address)
 
     def read_archive(
         self, folder: str, name: str, *, max_bytes: int
     ) -> AsyncGenerator[bytes, None]:
         """As the RPC of that name. The sandbox made the archive, so it is not to be trusted."""
         request = pb.ReadArchiveRequest(sandbox_id=self._id, folder=folder, name=name)
-        return self._receive(self._runtime.ReadArchive(request), f"{folder}/{name}", max_bytes)
+        return self._receive(self._runtime.ReadArchive, request, f"{folder}/{name}", max_bytes)
 
-    async def write_archive(self, folder: str, parts: Iterable[bytes], *, remove: str = "") -> None:
+    async def write_archive(
+        self, folder: str, parts: Iterable[bytes], *, remove: str = "", user: str = ""
+    ) -> None:
         """As the RPC of that name."""
-        first = pb.WriteArchiveRequest(sandbox_id=self._id, folder=folder, remove=remove)
+        first = pb.WriteArchiveRequest(sandbox_id=self._id, folder=folder, remove=remove, user=user)
         rest = (pb.WriteArchiveRequest(data=part) for part in parts)
-        await self._ask(self._runtime.WriteArchive(itertools.chain([first], rest)))
+        await self._send(self._runtime.WriteArchive, _Requests(first, rest))
 
     def raise_if_lost(self) -> None:
         """Users' code may have swallowed the error, and our fault must not become a reward."""
@@ -211,13 +216,15 @@ class Sandbox:
         if size > MAX_PAYLOAD_BYTES:
             raise InputError("The command is too long. Pass long text in a file or on stdin.")
         stdin = stdin.encode() if isinstance(stdin, str) else stdin
+        requests = _Requests(
+            pb.ExecRequest(command=command), (pb.ExecRequest(stdin=part) for part in _parts(stdin))
+        )
         if isinstance(stdin, bytes) and size + len(stdin) <= CHUNK_BYTES:
             command.no_stdin = True
             call = self._runtime.ExecWhole(pb.ExecRequest(command=command, stdin=stdin))
         else:
-            rest = (pb.ExecRequest(stdin=part) for part in _parts(stdin))
-            call = self._runtime.Exec(itertools.chain([pb.ExecRequest(command=command)], rest))
-        with self._calling(call):
+            call = self._runtime.Exec(iter(requests))
+        with requests, self._calling(call):
             while response := await call.read():
                 stdout.write(response.stdout)
                 stderr.write(response.stderr)
@@ -226,12 +233,22 @@ class Sandbox:
                     return end
         raise self._lose("the runtime ended a command without an exit code")
 
-    async def _ask(self, call: Any) -> Any:
-        with self._calling(call):
-            return await call
+    @property
+    def _seconds_left(self) -> float | None:
+        return None if self.deadline == math.inf else max(self.deadline - time.monotonic(), 0.001)
 
-    async def _receive(self, call: Any, path: str, room: int) -> AsyncGenerator[bytes, None]:
-        with self._calling(call):
+    async def _send(self, method: Any, requests: "_Requests") -> None:
+        with requests, self._calling(call := method(iter(requests), timeout=self._seconds_left)):
+            await call
+
+    def _read(self, path: str, room: int) -> AsyncGenerator[bytes, None]:
+        request = pb.ReadFileRequest(sandbox_id=self._id, path=path)
+        return self._receive(self._runtime.ReadFile, request, path, room)
+
+    async def _receive(
+        self, method: Any, request: object, path: str, room: int
+    ) -> AsyncGenerator[bytes, None]:
+        with self._calling(call := method(request, timeout=self._seconds_left)):
             while response := await call.read():
                 if (room := room - len(response.data)) < 0:
                     raise OSError(errno.EFBIG, f"{path} is larger than max_bytes")
@@ -243,6 +260,8 @@ class Sandbox:
         try:
             yield
         except grpc.aio.AioRpcError as status:
+            if status.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise SandboxOverran("Files were still being moved at the deadline.") from None
             error = from_status(status)
             name, _, text = str(error).partition(": ")
             if isinstance(error, NotReady) and name in errno.errorcode.values():
@@ -287,9 +306,33 @@ class BlockingSandbox:
     tunnel = _blocking(Sandbox.tunnel)
 
 
+class _Requests:
+    """If making one raises, gRPC only cancels the call. Leaving the block raises the real error."""
+
+    def __init__(self, first: object, rest: Iterable[object]) -> None:
+        self._requests = itertools.chain([first], rest)
+        self._error: Exception | None = None
+
+    def __iter__(self) -> Iterator[object]:
+        try:
+            yield from self._requests
+        except Exception as error:
+            self._error = error
+            raise
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        if self._error:
+            raise self._error from None
+
+
 def _parts(data: Data) -> Iterator[bytes]:
     if isinstance(data, str | bytes):
         return chunks(data.encode() if isinstance(data, str) else data)
+    if isinstance(data, io.TextIOBase):
+        raise InputError("Open the file in binary mode, as in open(path, 'rb').")
     return iter(functools.partial(data.read, CHUNK_BYTES), b"")
 
 

@@ -59,13 +59,17 @@ class Sandbox(Protocol):
     def read(self, path: str) -> AsyncGenerator[bytes, None]:
         """In chunks of at most CHUNK_BYTES. Raises OSError as `open` does."""
 
-    async def write(self, path: str, data: AsyncIterator[bytes], *, executable: bool) -> None:
+    async def write(
+        self, path: str, data: AsyncIterator[bytes], user: str, *, executable: bool
+    ) -> None:
         """Raises OSError as `open` does."""
 
     def read_archive(self, folder: str, name: str) -> AsyncGenerator[bytes, None]:
         """As `read`. See ReadArchive."""
 
-    async def write_archive(self, folder: str, remove: str, data: AsyncIterator[bytes]) -> None:
+    async def write_archive(
+        self, folder: str, remove: str, data: AsyncIterator[bytes], user: str
+    ) -> None:
         """As `write`. See WriteArchive."""
 
     async def listen(self, accept: Callable[[Connection], None]) -> int:
@@ -82,6 +86,8 @@ class Backend(pydantic.BaseModel, ABC):
 
     isolates_network: ClassVar[bool] = False
     """Its sandboxes reach nothing but the ports of `Sandbox.listen`, so policies can be kept."""
+    has_users: ClassVar[bool] = False
+    """A command or a write may name its user. Otherwise the service refuses one that does."""
 
     async def check(self) -> None:
         """Called before any other method. Raises NotReady, with how to get what is missing."""

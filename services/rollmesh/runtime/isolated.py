@@ -5,9 +5,16 @@ import errno
 import os
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Mapping,
+    Set,
+)
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import Any
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import InputError, NotReady, RollmeshError, SandboxDied, Unavailable
@@ -17,20 +24,22 @@ from rollmesh.runtime.backend import LINGER_SECONDS, Output, Process
 from rollmesh.runtime.connections import Connection
 from rollmesh.runtime.link import Channel, Link
 
-ANSWER_SECONDS = 60
+ANSWER_SECONDS = 30
 HOSTNAME = "sandbox"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class IsolatedSandbox(ABC):
-    limits_include_guest: ClassVar[bool]
-    """If so, a guest that cannot fork has been starved by the sandbox, and not by the host."""
-
-    def __init__(self, link: Link, workdir: str, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, link: Link, workdir: str, env: Mapping[str, str], shortages: Set[int] = frozenset()
+    ) -> None:
+        """`shortages` are the errnos that the sandbox's own limits can give the guest."""
         self.workdir = workdir
         self._link, self._env = link, env
         self._death = ""
+        self._shortages = {errno.EMFILE, *shortages}
         self._ending: asyncio.Task[RollmeshError] | None = None
+        link.on_end = self._ask_why_it_ended  # at once, while the evidence lasts
 
     @abstractmethod
     async def destroy(self) -> None: ...
@@ -55,43 +64,46 @@ class IsolatedSandbox(ABC):
             raise NotReady(f"The sandbox did not start. {error}") from None
 
     async def start(self, command: pb.Command) -> Process:
-        return self._start(command.argv, command)
+        return self._start(command, is_transfer=False)
 
     def read(self, path: str) -> AsyncGenerator[bytes, None]:
-        return transfers.download(self._start(["read", self._absolute(path)]))
+        return transfers.download(self._start_transfer("read", path))
 
-    async def write(self, path: str, data: AsyncIterator[bytes], *, executable: bool) -> None:
+    async def write(
+        self, path: str, data: AsyncIterator[bytes], user: str, *, executable: bool
+    ) -> None:
         verb = "write-executable" if executable else "write"
-        await transfers.upload(self._start([verb, self._absolute(path)]), data)
+        await transfers.upload(self._start_transfer(verb, path, user=user), data)
 
     def read_archive(self, folder: str, name: str) -> AsyncGenerator[bytes, None]:
-        return transfers.download(self._start(["pack", self._absolute(folder), name]))
+        return transfers.download(self._start_transfer("pack", folder, name))
 
-    async def write_archive(self, folder: str, remove: str, data: AsyncIterator[bytes]) -> None:
-        await transfers.upload(self._start(["unpack", self._absolute(folder), remove]), data)
+    async def write_archive(
+        self, folder: str, remove: str, data: AsyncIterator[bytes], user: str
+    ) -> None:
+        await transfers.upload(self._start_transfer("unpack", folder, remove, user=user), data)
 
     async def listen(self, accept: Callable[[Connection], None]) -> int:
         port = await self._ask(wire.LISTEN)
         self._link.listeners[port] = accept
         return port
 
-    def _absolute(self, path: str) -> str:
-        return posixpath.join(self.workdir, path)
+    def _start_transfer(self, verb: str, path: str, *names: str, user: str = "") -> Process:
+        argv = [verb, posixpath.join(self.workdir, path), *names]
+        return self._start(pb.Command(argv=argv, user=user), is_transfer=True)
 
-    def _start(self, argv: Sequence[str], command: pb.Command | None = None) -> Process:
-        """Without a command, `argv` names a transfer."""
+    def _start(self, command: pb.Command, *, is_transfer: bool) -> Process:
         if self._death:
             raise SandboxDied(self._death)
-        options = pb.Command() if command is None else command
         channel = self._link.open(
             wire.START,
-            transfer=command is None,
-            argv=list(argv),
-            cwd=self._absolute(options.cwd),
-            env={**self._env, **options.env},
-            user=options.user,
-            merge_stderr=options.merge_stderr,
-            no_stdin=options.no_stdin,
+            transfer=is_transfer,
+            argv=list(command.argv),
+            cwd=posixpath.join(self.workdir, command.cwd),
+            env={**self._env, **command.env},
+            user=command.user,
+            merge_stderr=command.merge_stderr,
+            no_stdin=command.no_stdin,
         )
         return _Process(self._link, channel, self._why_not_run)
 
@@ -112,16 +124,20 @@ class IsolatedSandbox(ABC):
         """From the guest's errno, or None if the guest has gone."""
         if number == errno.ENOTDIR:
             self._death = f"The sandbox is dead: its workdir {self.workdir} was removed."
-        elif number in (errno.EAGAIN, errno.ENOMEM) and self.limits_include_guest:
-            return SandboxDied("The sandbox is unusable: it has used up its processes or memory.")
+        elif number in self._shortages:
+            return SandboxDied("The sandbox has used up its processes, memory or open files.")
         if self._death:
             return SandboxDied(self._death)
         if number is not None:
             return Unavailable(f"The runtime's host cannot start a command: {os.strerror(number)}")
-        if self._link.fault:
+        ending = await asyncio.shield(self._ask_why_it_ended())
+        if self._link.fault and not isinstance(ending, SandboxDied):
             return Unavailable(f"The sandbox's first process broke. {self._link.fault}")
+        return ending
+
+    def _ask_why_it_ended(self) -> asyncio.Task[RollmeshError]:
         self._ending = self._ending or asyncio.create_task(self._explain_end())
-        return await asyncio.shield(self._ending)
+        return self._ending
 
 
 class _Process:

@@ -10,7 +10,7 @@ from rollmesh import v1 as pb
 from rollmesh.core.errors import Full, InputError, NotFound, NotReady
 from rollmesh.core.specs import check_spec
 from rollmesh.rpc.drain import Drain
-from rollmesh.runtime.backend import Sandbox
+from rollmesh.runtime.backend import Backend, Sandbox
 from rollmesh.runtime.backends import Backends
 from rollmesh.runtime.network import Network
 
@@ -23,6 +23,7 @@ STALL_SECONDS = 1.0
 
 @dataclass
 class Lease:
+    backend: Backend
     sandbox: Sandbox
     network: Network
     env: dict[str, str]
@@ -61,7 +62,7 @@ class Leases:
             self._creating -= 1
         id, network = secrets.token_hex(12), Network(backend, sandbox, request.services)
         expires = time.monotonic() + request.lease_seconds
-        self._leases[id] = Lease(sandbox, network, dict(spec.env), request.owner, expires)
+        self._leases[id] = Lease(backend, sandbox, network, dict(spec.env), request.owner, expires)
         try:
             await network.set_policy(spec.setup_network or spec.network)
         except BaseException:

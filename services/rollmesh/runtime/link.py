@@ -87,7 +87,7 @@ class Channel:
             self._ended = True
         else:
             self.outcome = kind, wire.NUMBER.unpack(payload)[0]
-            self.drop()
+            self.close() if kind == wire.ERROR else self.drop()
         self.wake()
 
 
@@ -98,6 +98,7 @@ class Link(asyncio.Protocol):
         self.channels: dict[int, Channel] = {}
         self.listeners: dict[int, Callable[[Channel], None]] = {}
         self.ended = asyncio.Event()
+        self.on_end: Callable[[], object] = lambda: None
         self.is_writable = True
         self.fault = ""
         """Why we hung up, if the guest gave us reason to."""
@@ -145,6 +146,7 @@ class Link(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         self._ping.cancel()
         self.ended.set()
+        self.on_end()
         for channel in list(self.channels.values()):
             channel.drop()
 

@@ -95,7 +95,7 @@ class RuntimeService:
             command.no_stdin = False  # none follows, but this much is to be fed
         async with refusing(context), stdin:
             commands.complete(command)
-            with self._using(command.sandbox_id) as lease:
+            with self._using(command.sandbox_id, command.user) as lease:
                 command.env.update({**lease.network.env, **lease.env, **command.env})
                 last = await commands.run(lease.sandbox, command, stdin, context.write)
             await context.write(last)
@@ -110,8 +110,8 @@ class RuntimeService:
     async def WriteFile(self, _requests: object, context: Context) -> pb.WriteFileResponse:
         first = await context.read() or pb.WriteFileRequest()
         async with refusing(context), Upload(context, first, "data") as data:
-            with self._using(first.sandbox_id) as lease, _accessing(first.path):
-                await lease.sandbox.write(first.path, data, executable=first.executable)
+            with self._using(first.sandbox_id, first.user) as lease, _accessing(first.path):
+                await lease.sandbox.write(first.path, data, first.user, executable=first.executable)
         return pb.WriteFileResponse()
 
     async def ReadArchive(self, request: pb.ReadArchiveRequest, context: Context) -> None:
@@ -128,8 +128,8 @@ class RuntimeService:
         folder = first.folder or "."
         async with refusing(context), Upload(context, first, "data") as data:
             _check_name(first.remove or ".")
-            with self._using(first.sandbox_id) as lease, _accessing(folder):
-                await lease.sandbox.write_archive(folder, first.remove, data)
+            with self._using(first.sandbox_id, first.user) as lease, _accessing(folder):
+                await lease.sandbox.write_archive(folder, first.remove, data, first.user)
         return pb.WriteArchiveResponse()
 
     async def SetNetwork(
@@ -149,10 +149,13 @@ class RuntimeService:
         return pb.OpenTunnelResponse(address=address)
 
     @contextmanager
-    def _using(self, sandbox_id: str) -> Iterator[Lease]:
+    def _using(self, sandbox_id: str, user: str = "") -> Iterator[Lease]:
         """If we destroy it meanwhile, the outcome is NOT_FOUND, and never the policy's doing."""
+        lease = self._leases.find(sandbox_id)
+        if user and not lease.backend.has_users:
+            raise InputError("This runtime has only one user. Name none, or choose docker.")
         try:
-            yield self._leases.find(sandbox_id)
+            yield lease
         except Exception:
             self._leases.find(sandbox_id)
             raise

@@ -6,7 +6,7 @@ import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 
 from rollmesh import v1 as pb
-from rollmesh.core.errors import InputError, SandboxDied, Unavailable
+from rollmesh.core.errors import SandboxDied, Unavailable
 from rollmesh.guest import files, folders, marks
 from rollmesh.runtime import pipes, transfers
 from rollmesh.runtime.backend import HOST_FAULTS, Backend, Process, Sandbox, refuse_unsupported
@@ -41,8 +41,6 @@ class HostSandbox:
         self._died = False
 
     async def start(self, command: pb.Command) -> Process:
-        if command.user:
-            raise InputError("The subprocess runtime has only one user, so name none.")
         return self._start(command, {**self._env, **command.env})
 
     async def read(self, path: str) -> AsyncGenerator[bytes, None]:
@@ -50,7 +48,9 @@ class HostSandbox:
         for data in files.read(str(self._folder / path)):
             yield data
 
-    async def write(self, path: str, data: AsyncIterator[bytes], *, executable: bool) -> None:
+    async def write(
+        self, path: str, data: AsyncIterator[bytes], user: str, *, executable: bool
+    ) -> None:
         self._check_alive()
         with files.create(str(self._folder / path), executable=executable) as file:
             async for chunk in data:
@@ -59,7 +59,9 @@ class HostSandbox:
     def read_archive(self, folder: str, name: str) -> AsyncGenerator[bytes, None]:
         return transfers.download(self._start_transfer("pack", folder, name))
 
-    async def write_archive(self, folder: str, remove: str, data: AsyncIterator[bytes]) -> None:
+    async def write_archive(
+        self, folder: str, remove: str, data: AsyncIterator[bytes], user: str
+    ) -> None:
         await transfers.upload(self._start_transfer("unpack", folder, remove), data)
 
     async def listen(self, accept: Callable[[Connection], None]) -> int:

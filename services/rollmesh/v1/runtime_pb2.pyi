@@ -168,16 +168,18 @@ class ReadFileResponse(_message.Message):
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
 
 class WriteFileRequest(_message.Message):
-    __slots__ = ("sandbox_id", "path", "executable", "data")
+    __slots__ = ("sandbox_id", "path", "executable", "data", "user")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     path: str
     executable: bool
     data: bytes
-    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., executable: bool = ..., data: _Optional[bytes] = ...) -> None: ...
+    user: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., executable: bool = ..., data: _Optional[bytes] = ..., user: _Optional[str] = ...) -> None: ...
 
 class WriteFileResponse(_message.Message):
     __slots__ = ()
@@ -200,16 +202,18 @@ class ReadArchiveResponse(_message.Message):
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
 
 class WriteArchiveRequest(_message.Message):
-    __slots__ = ("sandbox_id", "folder", "remove", "data")
+    __slots__ = ("sandbox_id", "folder", "remove", "data", "user")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     FOLDER_FIELD_NUMBER: _ClassVar[int]
     REMOVE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     folder: str
     remove: str
     data: bytes
-    def __init__(self, sandbox_id: _Optional[str] = ..., folder: _Optional[str] = ..., remove: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+    user: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., folder: _Optional[str] = ..., remove: _Optional[str] = ..., data: _Optional[bytes] = ..., user: _Optional[str] = ...) -> None: ...
 
 class WriteArchiveResponse(_message.Message):
     __slots__ = ()

@@ -230,7 +230,7 @@ class Score(_message.Message):
     def __init__(self, name: _Optional[str] = ..., value: _Optional[float] = ..., weight: _Optional[float] = ..., error: _Optional[str] = ..., floored: bool = ..., recorded: bool = ...) -> None: ...
 
 class Trace(_message.Message):
-    __slots__ = ("id", "seat", "nodes", "calls", "stop_reason", "truncated", "unanswered", "scores", "reward", "info_json", "usage", "artifacts")
+    __slots__ = ("id", "seat", "nodes", "calls", "stop_reason", "truncated", "unanswered", "scores", "reward", "info_json", "usage", "artifacts", "graded_clean")
     ID_FIELD_NUMBER: _ClassVar[int]
     SEAT_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
@@ -243,6 +243,7 @@ class Trace(_message.Message):
     INFO_JSON_FIELD_NUMBER: _ClassVar[int]
     USAGE_FIELD_NUMBER: _ClassVar[int]
     ARTIFACTS_FIELD_NUMBER: _ClassVar[int]
+    GRADED_CLEAN_FIELD_NUMBER: _ClassVar[int]
     id: int
     seat: str
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
@@ -255,7 +256,8 @@ class Trace(_message.Message):
     info_json: str
     usage: Usage
     artifacts: _containers.RepeatedCompositeFieldContainer[Artifact]
-    def __init__(self, id: _Optional[int] = ..., seat: _Optional[str] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., calls: _Optional[_Iterable[_Union[ModelCall, _Mapping]]] = ..., stop_reason: _Optional[str] = ..., truncated: bool = ..., unanswered: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., scores: _Optional[_Iterable[_Union[Score, _Mapping]]] = ..., reward: _Optional[float] = ..., info_json: _Optional[str] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., artifacts: _Optional[_Iterable[_Union[Artifact, _Mapping]]] = ...) -> None: ...
+    graded_clean: bool
+    def __init__(self, id: _Optional[int] = ..., seat: _Optional[str] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., calls: _Optional[_Iterable[_Union[ModelCall, _Mapping]]] = ..., stop_reason: _Optional[str] = ..., truncated: bool = ..., unanswered: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., scores: _Optional[_Iterable[_Union[Score, _Mapping]]] = ..., reward: _Optional[float] = ..., info_json: _Optional[str] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., artifacts: _Optional[_Iterable[_Union[Artifact, _Mapping]]] = ..., graded_clean: bool = ...) -> None: ...
 
 class Artifact(_message.Message):
     __slots__ = ("path", "archive", "skipped", "error")

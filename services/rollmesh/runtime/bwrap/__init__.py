@@ -24,7 +24,6 @@ from rollmesh.runtime.backend import (
     DEFAULT_PROCESSES,
     DEFAULT_WORKDIR,
     Backend,
-    Process,
     Sandbox,
     refuse_unsupported,
 )
@@ -37,6 +36,8 @@ from rollmesh.runtime.scratch import scratch
 
 _NAMESPACES = ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"]
 _NAMESPACES += ["--unshare-cgroup-try", "--hostname", HOSTNAME]
+# /usr is read-only, so pip has no system to break, and falls back to ~/.local.
+_ENV = {"LANG": "C.UTF-8", "PIP_BREAK_SYSTEM_PACKAGES": "1"}
 
 
 class Bwrap(Backend):
@@ -86,11 +87,9 @@ class Bwrap(Backend):
 
 
 class BwrapSandbox(IsolatedSandbox):
-    limits_include_guest = False
-
     def __init__(self, kit_folder: Path, mounts: tuple[Path, ...], workdir: str) -> None:
         path = ":".join([f"{view.HOME}/.local/bin", *(f"{m}/bin" for m in mounts), SYSTEM_PATH])
-        super().__init__(Link(), workdir, {"PATH": path, "LANG": "C.UTF-8"})
+        super().__init__(Link(), workdir, {"PATH": path, **_ENV})
         self._root = scratch().new_folder("sandbox")
         with ExitStack() as on_failure:
             on_failure.callback(folders.remove, self._root)
@@ -120,11 +119,6 @@ class BwrapSandbox(IsolatedSandbox):
     async def connect(self) -> None:
         loop = asyncio.get_running_loop()
         await loop.create_unix_connection(lambda: self._link, sock=self._socket.dup())
-
-    async def start(self, command: pb.Command) -> Process:
-        if command.user:
-            raise InputError("The bwrap runtime has only one user, so name none.")
-        return await super().start(command)
 
     async def destroy(self) -> None:
         """The guest leaves when its input ends, and the kernel then kills everything else."""

@@ -12,6 +12,7 @@ from rollmesh.core.errors import InputError, NotFound, Unavailable
 from rollmesh.runtime.backend import Backend, Sandbox
 from rollmesh.runtime.docker import sweep
 from rollmesh.runtime.docker.container import Blueprint, Container
+from rollmesh.runtime.docker.deaths import Deaths
 from rollmesh.runtime.docker.engine import THREADS, Engine
 from rollmesh.runtime.docker.images import Images
 from rollmesh.runtime.docker.pool import WarmPool
@@ -25,6 +26,7 @@ class Docker(Backend):
     """A container for each sandbox, from the task's image or Dockerfile."""
 
     isolates_network: ClassVar[bool] = True
+    has_users: ClassVar[bool] = True
 
     image: str = pydantic.Field(default="python:3.12", min_length=1)
     """For a task that names none."""
@@ -42,7 +44,9 @@ class Docker(Backend):
         self._pool = WarmPool(self.warm, self._boot)
         # More at once would only wait inside Docker, and might pass their time to start.
         self._booting = asyncio.Semaphore(THREADS // 4)
+        self._deaths = Deaths(self._engine)
         self._background = Background()
+        self._background.spawn(self._deaths.listen_forever())
         self._background.spawn(sweep.sweep_forever(self._engine))
 
     async def create(self, request: pb.CreateSandboxRequest) -> Sandbox:
@@ -74,7 +78,7 @@ class Docker(Backend):
     async def _boot(self, blueprint: Blueprint, owner: str) -> Container:
         container = Container(self._engine, blueprint)
         async with self._booting:
-            booting = asyncio.create_task(container.boot(owner))
+            booting = asyncio.create_task(container.boot(owner, self._deaths))
             try:
                 await asyncio.shield(booting)
             except BaseException:

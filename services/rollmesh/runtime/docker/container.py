@@ -1,6 +1,7 @@
 """One container, whose guest we reach through Docker's attach stream."""
 
 import asyncio
+import errno
 import os
 import re
 import secrets
@@ -8,7 +9,6 @@ import socket
 import struct
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from docker.types import DeviceRequest, LogConfig, Mount
@@ -18,6 +18,7 @@ from rollmesh.core.errors import NotFound, NotReady, RollmeshError, SandboxDied,
 from rollmesh.guest import kit
 from rollmesh.runtime.backend import DEFAULT_PROCESSES, DEFAULT_WORKDIR
 from rollmesh.runtime.docker import sweep
+from rollmesh.runtime.docker.deaths import Death, Deaths
 from rollmesh.runtime.docker.engine import Engine
 from rollmesh.runtime.docker.images import Image
 from rollmesh.runtime.isolated import HOSTNAME, SYSTEM_PATH, IsolatedSandbox
@@ -25,7 +26,7 @@ from rollmesh.runtime.link import Link
 
 _STREAM_HEADER = struct.Struct(">B3xI")
 _STDOUT = 1
-_EVENTS_SECONDS = 30
+_PATIENCE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -67,20 +68,21 @@ class Blueprint:
 
 
 class Container(IsolatedSandbox):
-    limits_include_guest = True
-
     def __init__(self, engine: Engine, blueprint: Blueprint) -> None:
         config = blueprint.image.get("Config") or {}
         env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
         workdir = blueprint.spec.workdir or config.get("WorkingDir") or DEFAULT_WORKDIR
         self._attachment = _Attachment()
-        super().__init__(self._attachment, workdir, {"PATH": SYSTEM_PATH} | env)
+        limits = {errno.EAGAIN: blueprint.processes, errno.ENOMEM: blueprint.spec.memory_mb}
+        shortages = {number for number, limit in limits.items() if limit}
+        super().__init__(self._attachment, workdir, {"PATH": SYSTEM_PATH} | env, shortages)
         self._engine, self._blueprint = engine, blueprint
         self._user = blueprint.spec.user or config.get("User") or "0"
         self._id = ""
-        self._is_attached = False
+        self._death_notice = Death()
+        self._is_attached = self._is_destroyed = False
 
-    async def boot(self, owner: str) -> None:
+    async def boot(self, owner: str, deaths: Deaths) -> None:
         call, api = self._engine.call, self._engine.api
         created = await call(
             api.create_container,
@@ -101,6 +103,8 @@ class Container(IsolatedSandbox):
         stream, loop = await call(self._attach), asyncio.get_running_loop()
         await loop.connect_accepted_socket(lambda: self._attachment, stream)
         self._is_attached = True
+        deaths.expect(self._id, self._death_notice)
+        self._death_notice.happened.add_done_callback(lambda _: self._link.hang_up())
         await call(api.start, self._id)
         await self.prepare(self._user, {})
 
@@ -109,6 +113,7 @@ class Container(IsolatedSandbox):
 
     async def destroy(self) -> None:
         call, api = self._engine.call, self._engine.api
+        self._is_destroyed = True
         try:
             if self._id:
                 await call(api.remove_container, self._id, v=True, force=True)
@@ -116,7 +121,7 @@ class Container(IsolatedSandbox):
             pass
         except NotReady:  # Docker is removing it already
             with suppress(NotFound):
-                await call(api.wait, self._id, timeout=_EVENTS_SECONDS, condition="removed")
+                await call(api.wait, self._id, timeout=_PATIENCE_SECONDS, condition="removed")
         finally:
             if self._is_attached:
                 self._link.hang_up()
@@ -130,21 +135,12 @@ class Container(IsolatedSandbox):
 
     async def _explain_end(self) -> RollmeshError:
         """Nothing inside can signal process 1, but the sandbox can use up the memory they share."""
-        with suppress(RollmeshError):
-            events = await self._engine.call(self._last_events)
-            if "oom" in events and "kill" not in events and events.get("die") == "137":
-                return SandboxDied("The sandbox is dead: it ran out of memory.")
+        if not (self._is_destroyed or self._link.fault):
+            await asyncio.wait([self._death_notice.happened], timeout=_PATIENCE_SECONDS)
+        if self._blueprint.spec.memory_mb and self._death_notice.was_for_lack_of_memory:
+            return SandboxDied("The sandbox is dead: it ran out of memory.")
         said = self._attachment.complaints.decode(errors="replace").strip()
         return Unavailable(said or "The container was stopped from outside.")
-
-    def _last_events(self) -> dict[str, str | None]:
-        """Each kind of event with its exit code, from a little before now to a little after."""
-        api, seen = self._engine.api, {}
-        now = int(datetime.fromisoformat(api.info()["SystemTime"]).timestamp())  # on its clock
-        filters = {"container": self._id, "event": ["oom", "kill", "die"]}
-        for event in api.events(now - _EVENTS_SECONDS, now + 2, filters, decode=True):
-            seen[event["Action"]] = event["Actor"]["Attributes"].get("exitCode")
-        return seen
 
 
 class _Attachment(Link):

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import os
+import re
 import tempfile
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
@@ -18,6 +19,7 @@ Image = dict[str, Any]
 # So that a thousand waiting episodes do not each ask a registry that has just refused.
 RETRY_SECONDS = 30
 _LOG_CHARS = 1200
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class Images:
@@ -60,7 +62,9 @@ class Images:
                     lambda: _failure(build(custom_context=True, decode=True))
                 )
         if log:
-            raise NotReady(f"The build failed:\n{log}")
+            needs_buildkit = re.search("unknown instruction|BuildKit", log, re.IGNORECASE)
+            hint = " The classic builder takes no heredoc or --mount." * bool(needs_buildkit)
+            raise NotReady(f"The build failed.{hint}\n{_COLOURS.sub('', log)}")
 
     async def _inspect(self, name: str) -> Image:
         image: Image = await self._engine.call(self._engine.api.inspect_image, name)

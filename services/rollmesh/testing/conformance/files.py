@@ -120,6 +120,19 @@ class FileTests(BackendTests):
         await sandbox.upload(tmp_path, "to")
         assert (await sandbox.exec("cd to; cat sub/a b c d; ls ../other")).stdout == "sub/abcd"
 
+    @pytest.mark.parametrize("script", ["touch to", "mkdir -m 0 to", "ln -s nowhere to"])
+    async def test_nothing_in_a_folders_place_stops_an_upload(
+        self, sandbox: Sandbox, tmp_path: Path, script: str
+    ) -> None:
+        (tmp_path / "test").write_text("text")
+        await sandbox.exec(script)
+        await sandbox.upload(tmp_path, "to")
+        assert await sandbox.read("to/test") == b"text"
+
+    async def test_a_source_that_breaks_raises_its_own_error(self, sandbox: Sandbox) -> None:
+        with pytest.raises(ZeroDivisionError):
+            await sandbox.write_archive(".", (bytes(1 // size) for size in (1, 0)))
+
     async def test_a_bad_archive_is_refused(self, sandbox: Sandbox) -> None:
         escaping = tarfile.TarInfo("../escaped").tobuf()
         for archive in (b"no archive", escaping):

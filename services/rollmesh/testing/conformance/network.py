@@ -4,7 +4,7 @@ import asyncio
 import random
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -135,6 +135,23 @@ class NetworkTests(BackendTests):
                         == [body] * 3
                     )
             assert await fetch(sandbox, inside) is None
+
+    async def test_a_server_learns_that_its_client_has_gone(self, sandbox: Sandbox) -> None:
+        gone = asyncio.Event()
+
+        async def pour(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            with suppress(ConnectionError):
+                while not writer.is_closing():
+                    writer.write(bytes(1 << 16))
+                    await writer.drain()
+                    await asyncio.sleep(0.001)
+            gone.set()
+
+        with closing(await asyncio.start_server(pour, "127.0.0.1")) as server:
+            inside = await sandbox.tunnel(f"127.0.0.1:{server.sockets[0].getsockname()[1]}")
+            await sandbox.exec(["sh", "-c", f"{_FETCH} | head -c 9", f"http://{inside}/"])
+            await until(gone.is_set, "the connection to close")
 
     async def test_one_sandbox_cannot_reach_anothers_ports(self, service: Service) -> None:
         owner, stranger = await service.sandbox(), await service.sandbox(network=["open"])
