@@ -5,6 +5,7 @@ Exits with 1 if bwrap misses a target or the lean peer wins a workload, and 2 if
 
 import argparse
 import itertools
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -23,7 +24,10 @@ def main() -> int:
     missed = 0
     if SANDBOXES in options.workloads:  # apart, since going offline takes a process of one thread
         program = [sys.executable, "-m", "benchmarks.sandboxes"]
-        missed = subprocess.run([*program, str(options.rounds), options.image]).returncode
+        quiet = os.environ | {"GRPC_VERBOSITY": "NONE"}
+        missed = subprocess.run(
+            [*program, str(options.rounds), options.image], env=quiet
+        ).returncode
     if workloads := [WORKLOADS[name] for name in options.workloads if name != SANDBOXES]:
         return _compare(options, workloads) or missed
     return missed
