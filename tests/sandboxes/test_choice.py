@@ -2,6 +2,7 @@
 
 import http.server
 import json
+import os
 import secrets
 import shutil
 import threading
@@ -101,6 +102,24 @@ def test_without_bwrap_it_is_docker_with_the_default_image(model, tmp_path):
     finally:
         if borrowed:
             engine().images.remove(default)
+
+
+@needs_docker
+def test_while_the_engine_is_away_episodes_wait_and_spend_nothing(model, tmp_path):
+    real = os.environ.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
+    (link := tmp_path / "docker").symlink_to(real)
+    settings = {"taskset": TASKS, "model": {"endpoints": [model.url]}}
+    settings["runtime"] = {"id": "docker", "image": BUSYBOX}
+    with Cluster(env={"DOCKER_HOST": f"unix://{link}"}) as cluster:
+        impatient = cluster.client.create_run(limits={"outage_seconds": 1}, **settings)
+        patient = cluster.client.create_run(**settings)
+        link.unlink()
+        patient.submit([task("Tested")])
+        played = play(impatient, task("Tested"))
+        assert_failed(played, pb.FAILURE_KIND_OUTAGE, pb.PHASE_SETUP, "Docker does not answer")
+        link.symlink_to(real)
+        (end,) = patient.events(kinds=["episode_ended"], until_idle=True)
+    assert (end.attempt, end.episode_ended.reward) == (1, 1)
 
 
 def test_with_neither_the_message_says_how_to_get_one(model, tmp_path):

@@ -23,6 +23,7 @@ from rollmesh.v1.runtime_pb2_grpc import RuntimeServiceStub
 
 CREATE_SECONDS = 1800.0  # an image may have to be pulled or built
 _CALL_SECONDS = 30.0
+_REST_SECONDS = 2.0
 _IDS_PER_RENEWAL = 4096
 _REBUILD_SECONDS = 30.0  # for this long, a failed build is the answer to all who ask
 
@@ -45,6 +46,7 @@ class Runtime(Replica):
         super().__init__(address, on_room)
         self.leased: set[str] = set()
         self._lease_seconds = lease_seconds
+        self._resting_until = 0.0
         # Never closed, since episodes may hold leases on a replica that has been dropped.
         self.stub = make_stub(RuntimeServiceStub, open_channel(address), address)
 
@@ -62,6 +64,10 @@ class Runtime(Replica):
                 self.free, self.problem = 0, f"{error.code().name}: {error.details()}"
             await asyncio.sleep(HEARTBEAT_SECONDS if self.free else HEARTBEAT_SECONDS / 5)
 
+    def rest(self) -> None:
+        """One whose engine is down has the most room, and would otherwise be given everything."""
+        self.free, self._resting_until = 0, time.monotonic() + _REST_SECONDS
+
     async def destroy(self, sandbox_id: str) -> None:
         with suppress(grpc.aio.AioRpcError):  # its lease will run out
             request = pb.DestroySandboxRequest(sandbox_id=sandbox_id)
@@ -71,7 +77,7 @@ class Runtime(Replica):
         request = pb.RenewLeasesRequest(sandbox_ids=ids, lease_seconds=self._lease_seconds)
         response = await self.stub.RenewLeases(request, timeout=_CALL_SECONDS)
         self.leased.difference_update(response.missing_ids)
-        self.heard(response.free_capacity)
+        self.heard(response.free_capacity if time.monotonic() > self._resting_until else 0)
 
 
 class Sandboxes:
@@ -120,6 +126,7 @@ class Sandboxes:
     async def _create(
         self, request: pb.CreateSandboxRequest, build: pb.Build | None, outage_seconds: float
     ) -> tuple[Runtime, pb.Sandbox]:
+        give_up_at = math.inf
         while True:
             runtime = await self.replicas.choose(outage_seconds)
             try:
@@ -130,11 +137,16 @@ class Sandboxes:
                     await self._build(runtime.address, request.runtime, build, outage_seconds)
                 elif error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
                     runtime.free = 0
-                else:
-                    failed = sandbox_failure(error)
-                    if failed.kind == pb.FAILURE_KIND_LOST:
-                        runtime.free = 0
+                elif (failed := sandbox_failure(error)).kind != pb.FAILURE_KIND_LOST:
                     raise failed from None
+                else:  # nothing has begun, so nothing is lost by asking again
+                    runtime.rest()
+                    give_up_at = min(give_up_at, time.monotonic() + outage_seconds)
+                    if time.monotonic() >= give_up_at:
+                        waited = f"No runtime made a sandbox for {outage_seconds:g} s."
+                        raise Failed(
+                            pb.FAILURE_KIND_OUTAGE, f"{waited} {error.details()}"
+                        ) from None
 
     async def _build(
         self, replica: Address, plugin: pb.Plugin, build: pb.Build, outage_seconds: float

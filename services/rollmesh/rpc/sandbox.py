@@ -94,7 +94,7 @@ class Sandbox:
         self._id = handle.id
         self._runtime = _runtime_at(Address(handle.replica, handle.server_name))
         self._loop = asyncio.get_running_loop()
-        self._lost: Failed | None = None
+        self._lost: Failed | SandboxOverran | None = None
 
     @_counted
     async def exec(
@@ -261,7 +261,9 @@ class Sandbox:
             yield
         except grpc.aio.AioRpcError as status:
             if status.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-                raise SandboxOverran("Files were still being moved at the deadline.") from None
+                # Perhaps by our stall, which only a floor is checked for.
+                self._lost = SandboxOverran("Files were still being moved at the deadline.")
+                raise self._lost from None
             error = from_status(status)
             name, _, text = str(error).partition(": ")
             if isinstance(error, NotReady) and name in errno.errorcode.values():
@@ -276,8 +278,8 @@ class Sandbox:
             call.cancel()
 
     def _lose(self, cause: str) -> Failed:
-        self._lost = Failed(pb.FAILURE_KIND_LOST, f"The sandbox was lost: {cause}")
-        return self._lost
+        self._lost = lost = Failed(pb.FAILURE_KIND_LOST, f"The sandbox was lost: {cause}")
+        return lost
 
 
 def _blocking(

@@ -5,14 +5,7 @@ import errno
 import os
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import (
-    AsyncGenerator,
-    AsyncIterator,
-    Awaitable,
-    Callable,
-    Mapping,
-    Set,
-)
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Set
 from contextlib import suppress
 from typing import Any
 
@@ -61,6 +54,8 @@ class IsolatedSandbox(ABC):
                 raise InputError(f"The image has no user {user!r}. Check sandbox.user.") from None
             raise InputError(f"Cannot make the workdir {self.workdir}: {error.strerror}.") from None
         except (SandboxDied, Unavailable) as error:
+            if self._link.fault:  # it was slow, and may not be next time
+                raise
             raise NotReady(f"The sandbox did not start. {error}") from None
 
     async def start(self, command: pb.Command) -> Process:
