@@ -95,7 +95,7 @@ def test_a_turn_may_end_only_by_opening_the_next(tokenizers):
         (CHATML.replace(END, "").replace("<|im_start|>", "# "), assistant("yes"), "no stop token"),
         (CHATML, assistant("", tool_calls=[pb.ToolCall(name="f", arguments="{")]), "valid JSON"),
         (THINKER, assistant("", tool_calls=[pb.ToolCall(name="f")]), "ignores tools"),
-        (CHATML, assistant("", images=[pb.Image(url="https://a.test/b.png")]), "has an image"),
+        (CHATML, assistant("", images=[pb.Image(url="https://a.test/b.png")]), "for an image"),
         (
             CHATML.replace(
                 "~ message.content }}", "~ ('' if message.tool_calls else message.content) }}"

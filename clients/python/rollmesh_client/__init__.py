@@ -12,12 +12,14 @@ from rollmesh.core.errors import (
     Unavailable,
 )
 from rollmesh_client.asynchronous import AsyncClient, AsyncRun
+from rollmesh_client.batches import Batch
 from rollmesh_client.blocking import Client, Run
 from rollmesh_client.samples import Group, Sample
 
 __all__ = [
     "AsyncClient",
     "AsyncRun",
+    "Batch",
     "Client",
     "Conflict",
     "Full",

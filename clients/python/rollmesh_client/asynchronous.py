@@ -8,10 +8,12 @@ import grpc
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import Unavailable
+from rollmesh.core.images import images_in, put_back_images
 from rollmesh.rpc.connect import make_stub, open_channel
 from rollmesh.rpc.sizes import batches
 from rollmesh.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 from rollmesh_client import requests
+from rollmesh_client.batches import Batch, Batcher, Keep
 from rollmesh_client.requests import Split, TaskOrRow
 from rollmesh_client.samples import Assembler, Group
 
@@ -81,9 +83,13 @@ class AsyncClient:
                 call.cancel()
 
     async def _whole(self, item: requests.MaybeLarge) -> requests.MaybeLarge:
-        if not item.HasField("large"):
-            return item
-        return item.FromString(await self.read_blob(item.large))
+        if item.HasField("large"):
+            item = item.FromString(await self.read_blob(item.large))
+        if isinstance(item, pb.Event):
+            blobs = [image.blob for image in images_in(item) if image.HasField("blob")]
+            images = {blob.sha256: await self.read_blob(blob) for blob in blobs}
+            put_back_images(item, images.__getitem__)
+        return item
 
 
 class AsyncRun:
@@ -115,17 +121,23 @@ class AsyncRun:
         limit: int | None = None,
         offset: int = 0,
         shuffle_seed: int | None = None,
+        mix_name: str = "",
     ) -> AsyncIterator[pb.Task]:
-        request = requests.list_tasks(self.id, split, offset, limit, shuffle_seed)
+        request = requests.list_tasks(self.id, split, offset, limit, shuffle_seed, mix_name)
         async for response in self._client._stream(self._stub.ListTasks, request):
             for task in response.tasks if response else ():
                 requests.advance(request)
                 yield await self._client._whole(task)
 
     async def submit(
-        self, tasks: Iterable[TaskOrRow], size: int = 1, ids: Sequence[str] | None = None
+        self,
+        tasks: Iterable[TaskOrRow],
+        size: int = 1,
+        ids: Sequence[str] | None = None,
+        *,
+        mix_name: str = "",
     ) -> list[str]:
-        groups = requests.groups(tasks, size, ids)
+        groups = requests.groups(tasks, size, ids, mix_name)
         for task in requests.too_large(groups):
             task.CopyFrom(pb.Task(large=await self._upload(task)))
         for batch in batches(groups):
@@ -155,6 +167,34 @@ class AsyncRun:
                 yield await self._client._whole(event)
 
     async def groups(self, after: int = 0, *, until_idle: bool = False) -> AsyncIterator[Group]:
+        has_limit = (await self.state()).config.HasField("max_staleness")
+        async for group in self._groups(after, until_idle):
+            yield group.as_of(await self.state()) if has_limit else group
+
+    async def batches(
+        self, size: int, after: int = 0, *, keep: Keep | None = None
+    ) -> AsyncIterator[Batch]:
+        batcher, read_from = Batcher(await self.state(), size, keep), None
+        while read_from != after:  # once more, for groups submitted after the run fell idle
+            read_from = after
+            async for group in self._groups(after, until_idle=True):
+                await self.ack(after := group.seq)
+                if batch := batcher.add(group, await self.state()):
+                    yield batch
+        for batch in batcher.rest(await self.state()):
+            yield batch
+
+    async def rescore(self, **settings: Any) -> AsyncIterator[pb.Event]:
+        request = requests.rescore(self.id, settings)
+        async for response in self._client._stream(self._stub.Rescore, request):
+            if response is None:
+                raise Unavailable(requests.RESCORING_CUT_OFF)
+            yield await self._client._whole(response.event)
+
+    async def ack(self, seq: int) -> None:
+        await self._unary(self._stub.Ack, pb.AckRequest(run_id=self.id, seq=seq))
+
+    async def _groups(self, after: int, until_idle: bool) -> AsyncIterator[Group]:
         request = pb.WatchRequest(
             run_id=self.id, after=after, view=pb.VIEW_SAMPLES, until_idle=until_idle
         )
@@ -167,16 +207,6 @@ class AsyncRun:
             for event in response.events:
                 request.after = event.seq
                 yield assembler.end(await self._client._whole(event))
-
-    async def rescore(self, **settings: Any) -> AsyncIterator[pb.Event]:
-        request = requests.rescore(self.id, settings)
-        async for response in self._client._stream(self._stub.Rescore, request):
-            if response is None:
-                raise Unavailable(requests.RESCORING_CUT_OFF)
-            yield await self._client._whole(response.event)
-
-    async def ack(self, seq: int) -> None:
-        await self._unary(self._stub.Ack, pb.AckRequest(run_id=self.id, seq=seq))
 
     async def _unary(self, method: Any, request: object) -> Any:
         return await self._client._call(lambda: method(request))

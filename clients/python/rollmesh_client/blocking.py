@@ -8,10 +8,12 @@ import grpc
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import Unavailable
+from rollmesh.core.images import images_in, put_back_images
 from rollmesh.rpc.connect import make_stub, open_blocking_channel
 from rollmesh.rpc.sizes import batches
 from rollmesh.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 from rollmesh_client import requests
+from rollmesh_client.batches import Batch, Batcher, Keep
 from rollmesh_client.requests import Split, TaskOrRow
 from rollmesh_client.samples import Assembler, Group
 
@@ -88,9 +90,13 @@ class Client:
                 call.cancel()
 
     def _whole(self, item: requests.MaybeLarge) -> requests.MaybeLarge:
-        if not item.HasField("large"):
-            return item
-        return item.FromString(self.read_blob(item.large))
+        if item.HasField("large"):
+            item = item.FromString(self.read_blob(item.large))
+        if isinstance(item, pb.Event):
+            blobs = [image.blob for image in images_in(item) if image.HasField("blob")]
+            images = {blob.sha256: self.read_blob(blob) for blob in blobs}
+            put_back_images(item, images.__getitem__)
+        return item
 
 
 class Run:
@@ -122,21 +128,27 @@ class Run:
         limit: int | None = None,
         offset: int = 0,
         shuffle_seed: int | None = None,
+        mix_name: str = "",
     ) -> Iterator[pb.Task]:
-        request = requests.list_tasks(self.id, split, offset, limit, shuffle_seed)
+        request = requests.list_tasks(self.id, split, offset, limit, shuffle_seed, mix_name)
         for response in self._client._stream(self._stub.ListTasks, request):
             for task in response.tasks if response else ():
                 requests.advance(request)
                 yield self._client._whole(task)
 
     def submit(
-        self, tasks: Iterable[TaskOrRow], size: int = 1, ids: Sequence[str] | None = None
+        self,
+        tasks: Iterable[TaskOrRow],
+        size: int = 1,
+        ids: Sequence[str] | None = None,
+        *,
+        mix_name: str = "",
     ) -> list[str]:
         """A group of `size` episodes for each task, or dict of a task's fields. Returns the ids.
 
         Give `ids` to make submitting safe to repeat after your own program restarts.
         """
-        groups = requests.groups(tasks, size, ids)
+        groups = requests.groups(tasks, size, ids, mix_name)
         for task in requests.too_large(groups):
             task.CopyFrom(pb.Task(large=self._upload(task)))
         for batch in batches(groups):
@@ -165,19 +177,30 @@ class Run:
                 yield self._client._whole(event)
 
     def groups(self, after: int = 0, *, until_idle: bool = False) -> Iterator[Group]:
-        """Every finished group once, in the order of finishing, for ever or `until_idle`."""
-        request = pb.WatchRequest(
-            run_id=self.id, after=after, view=pb.VIEW_SAMPLES, until_idle=until_idle
-        )
-        assembler = Assembler()
-        for response in self._client._stream(self._stub.Watch, request):
-            if response is None:
-                assembler = Assembler()
-                continue
-            assembler.add(response.samples)
-            for event in response.events:
-                request.after = event.seq
-                yield assembler.end(self._client._whole(event))
+        """Every finished group once, in the order of finishing, for ever or `until_idle`.
+
+        One that has passed the run's `max_staleness` by the time it is read is marked, and has
+        no samples.
+        """
+        has_limit = (self.state()).config.HasField("max_staleness")
+        for group in self._groups(after, until_idle):
+            yield group.as_of(self.state()) if has_limit else group
+
+    def batches(self, size: int, after: int = 0, *, keep: Keep | None = None) -> Iterator[Batch]:
+        """`size` groups at a time: those that have samples, are fresh, and pass `keep`.
+
+        Each group is acknowledged as it is read. A run with a feed is followed until that ends,
+        and any other until it is idle. The last batch may be short.
+        """
+        batcher, read_from = Batcher(self.state(), size, keep), None
+        while read_from != after:  # once more, for groups submitted after the run fell idle
+            read_from = after
+            for group in self._groups(after, until_idle=True):
+                self.ack(after := group.seq)
+                if batch := batcher.add(group, self.state()):
+                    yield batch
+        for batch in batcher.rest(self.state()):
+            yield batch
 
     def rescore(self, **settings: Any) -> Iterator[pb.Event]:
         """Scores the finished groups again, for as long as its events are read.
@@ -192,6 +215,20 @@ class Run:
 
     def ack(self, seq: int) -> None:
         self._unary(self._stub.Ack, pb.AckRequest(run_id=self.id, seq=seq))
+
+    def _groups(self, after: int, until_idle: bool) -> Iterator[Group]:
+        request = pb.WatchRequest(
+            run_id=self.id, after=after, view=pb.VIEW_SAMPLES, until_idle=until_idle
+        )
+        assembler = Assembler()
+        for response in self._client._stream(self._stub.Watch, request):
+            if response is None:
+                assembler = Assembler()
+                continue
+            assembler.add(response.samples)
+            for event in response.events:
+                request.after = event.seq
+                yield assembler.end(self._client._whole(event))
 
     def _unary(self, method: Any, request: object) -> Any:
         return self._client._call(lambda: method(request))

@@ -73,12 +73,22 @@ def update_run(
 
 
 def list_tasks(
-    run_id: str, split: Split, offset: int, limit: int | None, shuffle_seed: int | None
+    run_id: str,
+    split: Split,
+    offset: int,
+    limit: int | None,
+    shuffle_seed: int | None,
+    mix_name: str,
 ) -> pb.ListTasksRequest:
     if split not in _SPLITS:
         raise unknown("split", split, _SPLITS)
     return pb.ListTasksRequest(
-        run_id=run_id, split=_SPLITS[split], offset=offset, limit=limit, shuffle_seed=shuffle_seed
+        run_id=run_id,
+        split=_SPLITS[split],
+        offset=offset,
+        limit=limit,
+        shuffle_seed=shuffle_seed,
+        mix_name=mix_name,
     )
 
 
@@ -88,10 +98,15 @@ def advance(request: pb.ListTasksRequest) -> None:
         request.limit -= 1
 
 
-def groups(tasks: Iterable[TaskOrRow], size: int, ids: Sequence[str] | None) -> list[pb.Group]:
+def groups(
+    tasks: Iterable[TaskOrRow], size: int, ids: Sequence[str] | None, mix_name: str
+) -> list[pb.Group]:
     if isinstance(tasks, pb.Task | Mapping):
         raise InputError("`submit` takes a list of tasks. Put the one task in a list.")
-    whole = [t if isinstance(t, pb.Task) else pb.Task(data_json=json.dumps(t)) for t in tasks]
+    whole = [
+        t if isinstance(t, pb.Task) else pb.Task(data_json=json.dumps(t), mix_name=mix_name)
+        for t in tasks
+    ]
     ids = [uuid.uuid4().hex[:16] for _ in whole] if ids is None else ids
     if isinstance(ids, str) or len(ids) != len(whole):
         raise InputError(f"`ids` must be a list with one id for each of the {len(whole)} tasks.")

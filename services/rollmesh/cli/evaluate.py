@@ -56,7 +56,7 @@ def plan(
         run_id, given = new_run_id(), {"feed.split": "eval"} | given
     nested = settings.nest(given)
     config = settings.build(pb.RunConfig, nested)
-    if not config.taskset.id:
+    if not (config.taskset.id or config.mix):
         raise InputError("Name a taskset: rollmesh eval TASKSET. `rollmesh list` shows some.")
     if config.taskset.id.endswith(".toml"):
         raise InputError(f"To read settings from a file, use --config {config.taskset.id}")
@@ -64,6 +64,8 @@ def plan(
         raise InputError(
             "feed.max_unacked_groups is for trainers: an evaluation acknowledges none."
         )
+    if config.feed.repeat and not config.feed.tasks:
+        raise InputError("With feed.repeat, an evaluation would never end. Give -n.")
     return Evaluation(run_id, nested, config, folder or Path("runs") / run_id, server)
 
 

@@ -17,6 +17,8 @@ Flags = Mapping[tuple[str, str], Sequence[Any] | None]
 _SHORTHANDS = {name: f"{name}.id" for name in ("taskset", "harness", "runtime")}
 _SHORTHANDS |= {"model": "model.name", "judge": "judge.name"}
 _PLUGGED = re.compile(r"(rewards|metrics|intercepts|stops)\.[^.]+")
+_IN_A_MIX = re.compile(r"^mix\.[^.]+\.(?=taskset\.)")
+_MIXED_TASKSET = re.compile(r"^(mix\.[^.]+)(\.taskset)?$")
 _FREE_FORM = ("model.extra_body", "model.template_args", "judge.extra_body")
 _LISTS = (
     "model.endpoints",
@@ -35,6 +37,7 @@ def gather(files: Sequence[Path], assignments: Sequence[str], flags: Flags) -> d
     found: dict[str, tuple[str, Any]] = {}
     for source, folder, name, value in _everything(files, assignments, flags):
         name = f"{name}.function" if _PLUGGED.fullmatch(name) else _SHORTHANDS.get(name, name)
+        name = _MIXED_TASKSET.sub(r"\1.taskset.id", name)
         value = located(name, value, folder)
         first_source, first = found.setdefault(name, (source, value))
         if _plain(first) != _plain(value):
@@ -60,7 +63,7 @@ def _everything(
             raise InputError(f"--set takes KEY=VALUE, such as limits.turns=5, not {assignment!r}.")
         name = name.strip()
         # A plugin's own types say how to read its text. These tables, and lists, have none.
-        typed = name.startswith(_FREE_FORM) or name in _LISTS
+        typed = name.startswith(_FREE_FORM) or _IN_A_MIX.sub("", name) in _LISTS
         for leaf, item in settings.leaves({name: _json_or_text(value) if typed else value}):
             yield "--set", Path(), leaf, item
 
@@ -85,6 +88,7 @@ def _json_or_text(text: str) -> Any:
 
 def located(name: str, value: Any, folder: Path = Path()) -> Any:
     """Paths are made absolute, since the services may run, or resume, in another folder."""
+    name = _IN_A_MIX.sub("", name)
     if name == "harness.skills" and isinstance(value, str):
         value = [each.strip() for each in value.split(",")]
     if name == "harness.skills" and isinstance(value, list):

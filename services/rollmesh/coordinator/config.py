@@ -11,7 +11,7 @@ from rollmesh.coordinator.pairing import Pairing
 from rollmesh.coordinator.rendering.base import Renderer
 from rollmesh.coordinator.services import Services
 from rollmesh.coordinator.tasks import PATIENCE_SECONDS, ask, refusing_on_failure
-from rollmesh.core import plugged, plugins, settings, specs
+from rollmesh.core import mix, plugged, plugins, settings, specs
 from rollmesh.core.errors import InputError, NotReady
 
 LOCAL = "local:"
@@ -24,7 +24,13 @@ _CHANGEABLE = (
     "judge.endpoints",
     "judge.skip_check",
 )
-_TOKEN_SETTINGS = ("tokenizer", "chat_template", "template_args_json", "keep_reasoning")
+_TOKEN_SETTINGS = (
+    "tokenizer",
+    "chat_template",
+    "template_args_json",
+    "keep_reasoning",
+    "routed_experts",
+)
 
 
 @dataclass(frozen=True)
@@ -69,7 +75,7 @@ async def prepare(given: pb.RunConfig, services: Services, *, check_model: bool)
         for each in filter(None, (engine, judge)):
             await each.close()
         raise
-    return Prepared(config, engine, judge, Pairing(harness, renderer, judge is not None))
+    return Prepared(config, engine, judge, Pairing(harness, engine, renderer, judge is not None))
 
 
 def differences(stored: pb.RunConfig, given: pb.RunConfig) -> list[str]:
@@ -91,8 +97,7 @@ def _owner(source_hash: str) -> str:
 def _with_defaults(given: pb.RunConfig) -> pb.RunConfig:
     if given.ByteSize() > MAX_CONFIG_BYTES:
         raise InputError(f"A run's configuration may take {MAX_CONFIG_BYTES >> 10} KiB.")
-    if not given.taskset.id:
-        raise InputError("The run names no taskset. `rollmesh list` shows the installed ones.")
+    mix.check_tasksets(given)
     settings.check_ranges(given)
     specs.check_spec(given.sandbox)
     config = pb.RunConfig()
@@ -162,10 +167,14 @@ def load_judge(config: pb.RunConfig) -> Engine | None:
 
 
 async def describe_taskset(config: pb.RunConfig, services: Services) -> None:
-    """Fills in the taskset's settings, and the source hashes of all users' code."""
-    question = pb.DescribeTaskset(taskset=config.taskset, plugged=plugged.plugged_into(config))
-    answer = await ask(services.taskset, pb.TasksetInput(describe=question), "description")
-    config.taskset.CopyFrom(answer.description.taskset)
+    """Fills in each taskset's settings, and the source hashes of all users' code."""
+    for name, taskset in mix.tasksets_of(config).items():
+        question = pb.DescribeTaskset(taskset=taskset, plugged=plugged.plugged_into(config))
+        try:
+            answer = await ask(services.taskset, pb.TasksetInput(describe=question), "description")
+        except InputError as error:
+            raise InputError(f"mix.{name}: {error}" if name else str(error)) from None
+        taskset.CopyFrom(answer.description.taskset)
     for hook in answer.description.plugged:
         getattr(config, plugged.TABLES[hook.kind])[hook.name].CopyFrom(hook.setting)
 

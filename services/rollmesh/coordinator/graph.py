@@ -25,6 +25,12 @@ class Vertex:
     """The node as the run's engine sends it, so that a turn serializes only what is new."""
     replaced: bool = False
     """The agent got another reply in its place, so no history leads through it."""
+    unexpanded: Sequence[int] | None = None
+    """Its ids before the server expanded its images. They are what is sent on every turn."""
+
+    @property
+    def sent_ids(self) -> Sequence[int]:
+        return self.unexpanded or self.node.token_ids
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,12 @@ class Prompt:
 
     @property
     def length(self) -> int:
+        """A new image counts in full only once the server has expanded it."""
         return self.path[-1].length + len(self.rendering.generation_prompt.ids)
+
+    @property
+    def images(self) -> list[pb.Image]:
+        return [image for vertex in self.path for image in vertex.node.message.images]
 
 
 class Graph:

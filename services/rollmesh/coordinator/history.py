@@ -39,16 +39,18 @@ def read_episode(
 def read_samples(reader: Reader, run_id: str, group_ended: pb.Event) -> Iterator[pb.Sample]:
     """One episode at a time, so that a large group is never in memory whole."""
     group_id, summary = group_ended.group_id, summary_of(group_ended)
-    for result in summary.episodes:
+    for result in () if summary.stale else summary.episodes:
         if result.status != pb.STATUS_SCORED:
             continue
         ended = read_episode(reader, run_id, group_id, result.episode_id, group_ended.rescoring)
+        routings = reader.events_of(run_id, group_id, result.episode_id, ["routing"])
         for trace, outcome in zip(ended.traces, result.traces, strict=True):
             heading = pb.Sample(
                 group_id=group_id,
                 episode_id=result.episode_id,
                 task_key=summary.task_key,
                 reward=outcome.reward,
-                advantage=outcome.advantage,
+                advantage=outcome.advantage if outcome.HasField("advantage") else None,
             )
-            yield from flatten(trace, heading)
+            own = (e for e in routings if (e.attempt, e.trace_id) == (result.attempt, trace.id))
+            yield from flatten(trace, heading, (event.routing for event in own))

@@ -8,11 +8,13 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from rollmesh import v1 as pb
+from rollmesh.coordinator.endpoints import Session
 from rollmesh.coordinator.engines.base import ContextOverflow, Engine, Request
 from rollmesh.coordinator.graph import Graph, without_tokens
 from rollmesh.coordinator.jobs import Job
 from rollmesh.coordinator.ledger import Ledger
-from rollmesh.coordinator.model import MAX_SEED, Model
+from rollmesh.coordinator.model import Model
+from rollmesh.coordinator.replies import MAX_SEED
 from rollmesh.core.background import Background
 from rollmesh.core.errors import Failed, InputError, printable
 from rollmesh.core.settings import check_ranges
@@ -30,6 +32,10 @@ class JudgeModel(Model):
     @property
     def _is_paused(self) -> bool:
         return False
+
+    @property
+    def _pauses(self) -> int:
+        return 0
 
     @property
     def _endpoints(self) -> Sequence[str]:
@@ -73,7 +79,7 @@ class Judging:
             prompt = graph.plan(history, without_tokens(history))
             seed = next(self._seeds) % MAX_SEED
             request = Request(prompt, call.sampling, seed, session=self._owner, cache_salt="")
-            reply = (await self._model.complete(request, self._limits)).reply
+            reply = (await self._model.complete(request, self._limits, Session())).reply
         except ContextOverflow as error:
             call.overflow = printable(f"The question is too long for the judge. {error}")
             return call

@@ -26,6 +26,8 @@ class Episode:
     attempt: int = 0
     retries_spent: int = 0
     result: pb.EpisodeResult | None = None
+    versions: list[int] = field(default_factory=list)
+    """The policy versions behind the attempt that is running, or that was scored."""
 
 
 @dataclass(eq=False, slots=True)
@@ -43,6 +45,8 @@ class Ledger:
         self.run = run
         self.groups: dict[str, Group] = {}
         """The unfinished ones."""
+        self.pauses = 0
+        """How many have begun since it was loaded."""
         self.unpaused = asyncio.Event()
         if not run.paused:
             self.unpaused.set()
@@ -61,8 +65,7 @@ class Ledger:
                 episode.attempt = events[-1].attempt
                 episode.retries_spent = sum(e.attempt_abandoned.spent_retry for e in events)
                 if events[-1].HasField("episode_ended"):
-                    episode.result = groups.result_of(events[-1])
-                    group.ended += 1
+                    _settle(episode, events[-1])
                 elif events[-1].HasField("attempt_started"):
                     lost = Failed(pb.FAILURE_KIND_LOST, "The coordinator stopped.")
                     self.abandon(episode, lost.failure(), spend_retry=False)
@@ -70,7 +73,7 @@ class Ledger:
     def submissions(self, group_ids: set[str]) -> dict[str, pb.GroupSubmitted]:
         """For those of the ids that are known, whether or not they are on disk yet."""
         events = [
-            pb.Event.FromString(row.event)
+            row.whole()
             for row in self.log.uncommitted(self.run.id)
             if row.kind == KINDS["group_submitted"] and row.group_id in group_ids
         ]
@@ -98,6 +101,7 @@ class Ledger:
 
     def abandon(self, episode: Episode, failure: pb.Failure, *, spend_retry: bool) -> None:
         episode.retries_spent += spend_retry
+        episode.versions = []
         abandoned = pb.AttemptAbandoned(failure=failure, spent_retry=spend_retry)
         self.record(episode, attempt_abandoned=abandoned)
 
@@ -107,21 +111,27 @@ class Ledger:
             return
         group, counts = episode.group, self.run.counts
         ended.task_key = group.task.key
-        episode.result = groups.result_of(self.record(episode, episode_ended=ended))
+        if ended.status == pb.STATUS_SCORED and episode.versions:
+            ended.policy_version = min(episode.versions)
+        _settle(episode, self.record(episode, episode_ended=ended))
         counter = _COUNTERS[ended.status]
         setattr(counts, counter, getattr(counts, counter) + 1)
-        group.ended += 1
         if group.ended == len(group.episodes):
             results = [episode.result for episode in group.episodes if episode.result]
-            groups.set_advantages(results)
+            summary = groups.summarize(group.task, results, self.run.config.advantages)
+            summary.stale = ended.stale or self.is_stale(group)
             counts.ended_groups += 1
+            counts.stale_groups += summary.stale
             del self.groups[group.id]
             group.episodes = []  # breaks the cycle, so that its memory is freed at once
-            summary = pb.GroupEnded(task_key=group.task.key, episodes=results)
             self.log.append(self.run, pb.Event(group_id=group.id, group_ended=summary))
+
+    def is_stale(self, group: Group) -> bool:
+        return groups.is_stale(self.run, (v for e in group.episodes for v in e.versions))
 
     def changed(self) -> None:
         """Call after creating the run, or changing what `UpdateRun` can change."""
+        self.pauses += self.run.paused and self.unpaused.is_set()
         self.unpaused.clear() if self.run.paused else self.unpaused.set()
         self.log.append(self.run, pb.Event(run_changed=self.run))
 
@@ -146,6 +156,12 @@ class Ledger:
         ids = (episode_id(group_id, index) for index in range(submission.size))
         group.episodes = [Episode(id, group) for id in ids]
         return group
+
+
+def _settle(episode: Episode, ending: pb.Event) -> None:
+    episode.result = groups.result_of(ending)
+    episode.versions = groups.versions_of([episode.result])
+    episode.group.ended += 1
 
 
 def is_idle(run: pb.Run) -> bool:

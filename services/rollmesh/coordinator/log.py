@@ -40,7 +40,7 @@ class Log:
         run.last_seq += 1
         event.seq, event.time = run.last_seq, time.time()
         self._rows.append(Row.of(run.id, event))
-        self._bytes += len(self._rows[-1].event)
+        self._bytes += self._rows[-1].size
         self.save(run)
 
     def save(self, run: pb.Run) -> None:

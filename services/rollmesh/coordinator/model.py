@@ -1,16 +1,15 @@
-"""A run's way to its model: pauses, endpoints, retries, and replies that can be trusted."""
+"""A run's way to its model: pauses, failover, retries, and replies in one piece."""
 
 import asyncio
-import itertools
-import math
 import random
 import time
-import zlib
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar
 
 from rollmesh import v1 as pb
+from rollmesh.coordinator import replies
+from rollmesh.coordinator.endpoints import Endpoints, Session
 from rollmesh.coordinator.engines.base import (
     BadReply,
     Engine,
@@ -26,7 +25,6 @@ from rollmesh.core.errors import Failed
 
 T = TypeVar("T")
 
-MAX_SEED = 2**31  # every server takes seeds below it
 FIRST_BACKOFF_SECONDS = 0.5
 MAX_BACKOFF_SECONDS = 30.0
 OUTAGE_POLL_SECONDS = 1.0
@@ -48,33 +46,43 @@ class Model:
         self.renderer = renderer
         self._ledger = ledger
         self._own_policy = own_policy
-        self._context: int | None = None
+        self._balancer = Endpoints()
+        self._contexts: dict[str, int] = {}
         self._asking = asyncio.Lock()
         self._down_since: float | None = None
         self._seen_down = 0.0
 
-    async def context_length(self, limits: pb.Limits) -> int:
-        """0 if the server does not say."""
-        async with self._asking:
-            if self._context is None:
-                models, _ = await self._persist(self.engine.models, "", limits)
-                name = self._ledger.run.config.model.name
-                self._context = models.get(name) or min(models.values(), default=0)
-        return self._context
+    async def context_length(self, limits: pb.Limits, session: Session) -> int:
+        """That of the session's endpoint. 0 if the server does not say."""
 
-    async def complete(self, request: Request, limits: pb.Limits) -> Answer:
+        async def ask(endpoint: str) -> int:
+            if endpoint not in self._contexts:
+                models = await self.engine.models(endpoint)
+                named = models.get(self._ledger.run.config.model.name)
+                self._contexts[endpoint] = named or min(models.values(), default=0)
+            return self._contexts[endpoint]
+
+        if session.endpoint in self._contexts and session.endpoint in self._endpoints:
+            return self._contexts[session.endpoint]
+        async with self._asking:  # so that an endpoint is asked once, and not by every episode
+            return (await self._persist(ask, session, limits))[0]
+
+    async def complete(self, request: Request, limits: pb.Limits, session: Session) -> Answer:
         """One whole reply, however often the server aborts it. May raise ContextOverflow."""
-        answer = await self._generate(request, limits)
-        reply = answer.reply
-        while reply.finish_reason == pb.FINISH_REASON_ABORT:
-            if reply.ids and reply.ids[-1] in request.stop_ids:
-                reply.finish_reason = pb.FINISH_REASON_STOP
-            elif len(reply.ids) >= request.sampling.max_tokens:
-                reply.finish_reason = pb.FINISH_REASON_LENGTH
-            else:
-                rest = await self._generate(_continuing(request, reply), limits)
-                _extend(reply, rest.reply)
-                answer.retries += rest.retries
+        try:
+            answer = await self._generate(request, limits, session)
+            reply = answer.reply
+            while reply.finish_reason == pb.FINISH_REASON_ABORT:
+                if reply.ids and reply.ids[-1] in request.stop_ids:
+                    reply.finish_reason = pb.FINISH_REASON_STOP
+                elif len(reply.ids) >= request.sampling.max_tokens:
+                    reply.finish_reason = pb.FINISH_REASON_LENGTH
+                else:
+                    rest = await self._generate(replies.continuing(request, reply), limits, session)
+                    replies.extend(reply, rest.reply)
+                    answer.retries += rest.retries
+        except BadReply as error:
+            raise Failed(pb.FAILURE_KIND_MODEL, str(error)) from None
         return answer
 
     @property
@@ -82,69 +90,75 @@ class Model:
         return self._ledger.run.paused
 
     @property
+    def _pauses(self) -> int:
+        return self._ledger.pauses
+
+    @property
     def _endpoints(self) -> Sequence[str]:
         return self._ledger.run.config.model.endpoints or [self._own_policy or ""]
 
-    async def _generate(self, request: Request, limits: pb.Limits) -> Answer:
+    async def _generate(self, request: Request, limits: pb.Limits, session: Session) -> Answer:
         async def once(endpoint: str) -> Reply:
-            version = self._ledger.run.policy_version
-            reply = await self.engine.generate(endpoint, request)
+            session.versions.append(version := self._ledger.run.policy_version)
+            try:
+                reply = await self.engine.generate(endpoint, request)
+            finally:
+                session.versions.remove(version)
             if self.engine.has_tokens:
-                _check(reply, request)
+                replies.accept(reply, request)
             elif not reply.versions:
                 reply.versions = [pb.VersionSpan(end=reply.usage.completion_tokens)]
-            for span in reply.versions:
-                span.policy_version, span.server_label = (
-                    version,
-                    span.server_label[:MAX_LABEL_CHARS],
-                )
-            if reply.versions[-1].server_label != reply.versions[0].server_label:
-                reply.versions[-1].policy_version = self._ledger.run.policy_version
+            self._set_versions(reply, version)
+            session.versions.append(min(span.policy_version for span in reply.versions))
             return reply
 
-        return Answer(*await self._persist(once, request.session, limits))
+        return Answer(*await self._persist(once, session, limits))
+
+    def _set_versions(self, reply: Reply, when_sent: int) -> None:
+        for span in reply.versions:
+            span.policy_version = (
+                when_sent if reply.policy_version is None else reply.policy_version
+            )
+            span.server_label = span.server_label[:MAX_LABEL_CHARS]
+        if reply.versions[-1].server_label != reply.versions[0].server_label:
+            reply.versions[-1].policy_version = self._ledger.run.policy_version
 
     async def _persist(
-        self, ask: Callable[[str], Awaitable[T]], session: str, limits: pb.Limits
+        self, ask: Callable[[str], Awaitable[T]], session: Session, limits: pb.Limits
     ) -> tuple[T, int]:
         """Asks until it is answered, and says how many tries failed."""
-        config, failures = self._ledger.run.config, 0
-        turn, unreachable = zlib.crc32(session.encode()), 0
+        config, failures, unreachable = self._ledger.run.config, 0, 0
         while True:
-            if self._is_paused:
+            while self._is_paused:
                 await self._ledger.unpaused.wait()
                 self._down_since = None
-            endpoints = self._endpoints
+            endpoints, pauses = self._endpoints, self._pauses
             try:
-                async with asyncio.timeout(limits.model_seconds):
-                    result = await ask(endpoints[turn % len(endpoints)])
-            except Unreachable as error:
-                turn, unreachable = turn + 1, unreachable + 1
-                if unreachable % len(endpoints) == 0:
+                with self._balancer.use(session, endpoints) as endpoint:
+                    async with asyncio.timeout(limits.model_seconds):
+                        result = await ask(endpoint)
+            except (Unreachable, Transient, TimeoutError) as error:
+                # A server may refuse, drop or freeze requests while its weights change.
+                is_excused = self._pauses != pauses
+                if isinstance(error, TimeoutError) or not is_excused:
+                    self._balancer.failed(session, endpoint)
+                if is_excused:
+                    continue
+                unreachable = unreachable + 1 if isinstance(error, Unreachable) else 0
+                if not isinstance(error, Unreachable):
+                    failures, self._down_since = failures + 1, None
+                    await asyncio.sleep(_delay(error, failures, config.retries, limits))
+                elif unreachable % len(endpoints) == 0:
                     await self._wait_out(error, limits)
-            except Transient as error:
-                turn, unreachable, self._down_since = turn + 1, 0, None
-                if self._is_paused:
-                    continue  # a server may refuse or drop requests while its weights change
-                failures += 1
-                if failures > config.retries.call or error.retry_after > limits.outage_seconds:
-                    raise Failed(pb.FAILURE_KIND_MODEL, f"{error} (try {failures})") from None
-                await asyncio.sleep(max(error.retry_after, _backoff(failures)))
-            except TimeoutError:
-                waited = f"{limits.model_seconds:g} s (limits.model_seconds)"
-                raise Failed(pb.FAILURE_KIND_MODEL, f"No reply within {waited}.") from None
-            except BadReply as error:
-                raise Failed(pb.FAILURE_KIND_MODEL, str(error)) from None
             except Refused as error:
                 raise Failed(pb.FAILURE_KIND_MODEL_REFUSED, str(error)) from None
             else:
+                self._balancer.answered(endpoint)
                 self._down_since = None
                 return result, failures
 
     async def _wait_out(self, error: Unreachable, limits: pb.Limits) -> None:
         """The limit counts from when the outage began for the run, and not for each call."""
-        if self._is_paused:
-            return
         unobserved, self._seen_down = time.monotonic() - self._seen_down, time.monotonic()
         if self._down_since is None or unobserved > OUTAGE_MEMORY_SECONDS:
             self._down_since = time.monotonic()
@@ -157,59 +171,14 @@ class Model:
         await asyncio.sleep(OUTAGE_POLL_SECONDS * random.uniform(0.5, 1))
 
 
-def _backoff(failures: int) -> float:
+def _delay(
+    error: Transient | TimeoutError, failures: int, retries: pb.Retries, limits: pb.Limits
+) -> float:
+    """How long to wait before the next try. Raises if there is to be none."""
+    if isinstance(error, TimeoutError):
+        waited = f"{limits.model_seconds:g} s (limits.model_seconds)"
+        raise Failed(pb.FAILURE_KIND_MODEL, f"No reply within {waited}.") from None
+    if failures > retries.call or error.retry_after > limits.outage_seconds:
+        raise Failed(pb.FAILURE_KIND_MODEL, f"{error} (try {failures})") from None
     longest = min(FIRST_BACKOFF_SECONDS * 2.0 ** (failures - 1), MAX_BACKOFF_SECONDS)
-    return longest * random.uniform(0.5, 1)
-
-
-def _check(reply: Reply, request: Request) -> None:
-    ids, logprobs = reply.ids, reply.logprobs
-    sent = request.prompt.length + len(request.sampled)
-    if not ids and reply.finish_reason == pb.FINISH_REASON_ABORT:
-        raise Transient("The server aborted the request before its first token.")
-    if not ids or not reply.finish_reason:
-        raise BadReply("The reply has no tokens, or no finish reason.")
-    if len(logprobs) != len(ids):
-        raise BadReply(f"The reply has {len(ids)} token ids but {len(logprobs)} logprobs.")
-    if not all(type(id) is int and 0 <= id < 2**32 for id in ids):
-        raise BadReply("The reply has a token id that is not a whole number from 0 up.")
-    if not all(isinstance(value, int | float) and -math.inf < value < 1e-3 for value in logprobs):
-        raise BadReply("The reply has a logprob that is missing, infinite or above 0.")
-    if reply.usage.prompt_tokens not in (0, sent):
-        raise BadReply(f"The server read {reply.usage.prompt_tokens} of {sent} prompt tokens.")
-    if (kept := reply.kept) and (len(kept.sizes), sum(kept.sizes)) != (
-        len(ids),
-        len(kept.token_ids),
-    ):
-        raise BadReply("The reply does not have one kept set for each token.")
-    reply.usage.prompt_tokens, reply.usage.completion_tokens = sent, len(ids)
-    reply.versions = reply.versions or [pb.VersionSpan(end=len(ids))]
-    edges = [0, *(edge for span in reply.versions for edge in (span.start, span.end)), len(ids)]
-    if edges[::2] != edges[1::2] or any(a > b for a, b in itertools.pairwise(edges)):
-        raise BadReply("The reply's weight versions do not cover its tokens.")
-
-
-def _continuing(request: Request, so_far: Reply) -> Request:
-    sampling = pb.Sampling()
-    sampling.CopyFrom(request.sampling)
-    sampling.max_tokens -= len(so_far.ids)
-    # With the same seed, the rest would reuse the random numbers that chose the start.
-    seed = (request.seed + len(so_far.ids)) % MAX_SEED
-    return replace(request, sampled=tuple(so_far.ids), sampling=sampling, seed=seed)
-
-
-def _extend(reply: Reply, rest: Reply) -> None:
-    for span in rest.versions:
-        span.start += len(reply.ids)
-        span.end += len(reply.ids)
-    if reply.kept and rest.kept:
-        reply.kept.MergeFrom(rest.kept)
-    else:
-        reply.kept = None
-    if rest.logprob_kind != reply.logprob_kind:
-        reply.logprob_kind = pb.LOGPROB_KIND_UNKNOWN
-    reply.ids += rest.ids
-    reply.logprobs += rest.logprobs
-    reply.versions += rest.versions
-    reply.usage.completion_tokens = len(reply.ids)
-    reply.finish_reason = rest.finish_reason
+    return max(error.retry_after, longest * random.uniform(0.5, 1))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rollmesh import v1 as pb
+from rollmesh.coordinator.engines.base import Engine
 from rollmesh.coordinator.judge import NO_JUDGE
 from rollmesh.coordinator.rendering.base import Renderer
 from rollmesh.core.errors import InputError
@@ -21,6 +22,7 @@ _NEEDS = {
 @dataclass(frozen=True)
 class Pairing:
     harness: pb.HarnessDescription
+    engine: Engine
     renderer: Renderer | None
     has_judge: bool
 
@@ -31,8 +33,11 @@ class Pairing:
                 f"{who} has {_NEEDS[min(missing)]}, which the harness {self.harness.harness.id!r} "
                 "does not support. Choose another harness."
             )
-        if self.renderer and pb.FEATURE_IMAGES in needs:
-            raise InputError(f"{who} has images, which token engines do not take. Use `chat`.")
+        for role in {m.role for m in (*task.prompt, *task.follow_ups) if m.images}:
+            try:
+                check_images(self.engine, self.renderer, role)
+            except InputError as error:
+                raise InputError(f"{who} has images. {error}") from None
         if self.renderer and pb.FEATURE_TOOLS in needs:
             self.renderer.check_tools()
         for hook in task.hooks:
@@ -45,13 +50,23 @@ class Pairing:
                 )
 
 
+def check_images(engine: Engine, renderer: Renderer | None, role: str) -> None:
+    if renderer and not engine.takes_images:
+        raise InputError(
+            "This engine cannot turn images into tokens. Use `vllm`, `grpc` or a local model, "
+            "or an engine without tokens, such as `chat`."
+        )
+    if renderer:
+        renderer.check_images(role)
+
+
 def _needs(task: pb.Task) -> Iterator[pb.Feature]:
     roles = [message.role for message in task.prompt]
     if roles[0] == "system":
         yield pb.FEATURE_SYSTEM_PROMPT
     if roles not in (["user"], ["system", "user"]):
         yield pb.FEATURE_HISTORY
-    if any(message.images for message in task.prompt):
+    if any(message.images for message in (*task.prompt, *task.follow_ups)):
         yield pb.FEATURE_IMAGES
     if any(hook.kind == pb.HOOK_KIND_TOOL for hook in task.hooks):
         yield pb.FEATURE_TOOLS

@@ -17,7 +17,7 @@ from rollmesh.coordinator.tasks import PATIENCE_SECONDS, RowChecker, refusing_on
 from rollmesh.coordinator.workbench import Workbench
 from rollmesh.core import groups, settings
 from rollmesh.core.background import running
-from rollmesh.core.errors import Failed, NotReady
+from rollmesh.core.errors import Failed, InputError, NotReady
 from rollmesh.core.hooks import SCORING_KINDS
 from rollmesh.core.specs import scores_in_sandbox
 
@@ -29,7 +29,10 @@ class Rescoring:
         self._number = ledger.run.rescorings + 1
         self._config = config = pb.RunConfig()
         config.CopyFrom(ledger.run.config)
-        config.taskset.id = request.taskset or config.taskset.id
+        if request.taskset and config.mix:
+            raise InputError("The tasksets of a mix cannot move. Put them back where they were.")
+        if request.taskset:
+            config.taskset.id = request.taskset
         if request.HasField("runtime"):
             config.runtime.CopyFrom(request.runtime)
         if request.HasField("concurrency"):
@@ -88,15 +91,15 @@ class Rescoring:
         group_id, before = ending.group_id, ending.group_ended
         (submitted,) = self._reader.events_of(self._run_id, group_id, kinds=["group_submitted"])
         stored = submitted.group_submitted.task
-        task = await self._rows.check(stored.class_name, stored.data_json)
+        task = await self._rows.check(stored, stored.data_json)
         async with asyncio.TaskGroup() as episodes:
             pending = [
                 episodes.create_task(self._rescore_episode(group_id, task, result))
                 for result in before.episodes
             ]
         results = [each.result() for each in pending]
-        groups.set_advantages(results)
-        after = pb.GroupEnded(task_key=before.task_key, episodes=results)
+        after = groups.summarize(stored, results, self._config.advantages)
+        after.stale = before.stale
         await self._ready.put(
             pb.Event(group_id=group_id, rescoring=self._number, group_rescored=after)
         )
@@ -139,7 +142,7 @@ class Rescoring:
     ) -> None:
         as_scored = copy.deepcopy(task)
         if ended.task_json:
-            as_scored = await self._rows.check(task.class_name, ended.task_json)
+            as_scored = await self._rows.check(task, ended.task_json)
         kept, losses = _set_aside_what_cannot_run(as_scored, trace), Losses()
         # As in the attempt: `setup` starts from the listed task, a clean sandbox from what it left.
         task = as_scored if as_scored.clean_grading else task

@@ -62,15 +62,20 @@ class Run:
         self.queue.extend(self.ledger.submit(group_id, submission).episodes)
         self.advance()
 
-    def cancel(self, group_ids: Iterable[str]) -> int:
+    def cancel(self, group_ids: Iterable[str], *, stale: bool = False) -> int:
         groups = [self.ledger.groups[id] for id in set(group_ids) if id in self.ledger.groups]
         episodes = [e for group in groups for e in group.episodes if e.result is None]
         for episode in episodes:
-            self.ledger.end(episode, pb.EpisodeEnded(status=pb.STATUS_CANCELLED))
+            self.ledger.end(episode, pb.EpisodeEnded(status=pb.STATUS_CANCELLED, stale=stale))
             if task := self.running.pop(episode, None):
                 task.cancel()
         self.advance()
         return len(episodes)
+
+    def cancel_stale_groups(self) -> None:
+        if self.state.config.HasField("max_staleness"):
+            groups = self.ledger.groups.values()
+            self.cancel([group.id for group in groups if self.ledger.is_stale(group)], stale=True)
 
     def advance(self) -> None:
         """Call after anything that may let another episode start."""

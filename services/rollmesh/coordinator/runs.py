@@ -100,6 +100,7 @@ class Runs:
             state.policy_version = request.policy_version
         if state.SerializeToString() != before:
             run.ledger.changed()
+            run.cancel_stale_groups()
             run.advance()
 
     def stop_feed(self, run: Run) -> None:

@@ -12,7 +12,6 @@ from rollmesh.coordinator.submit import submit
 from rollmesh.coordinator.tasks import PATIENCE_SECONDS, list_tasks, refusing_on_failure
 from rollmesh.coordinator.watch import watch
 from rollmesh.core.errors import InputError, NotFound, NotReady, OutOfRange
-from rollmesh.core.plugged import plugged_into
 from rollmesh.rpc.sizes import MAX_PAYLOAD_BYTES, batches
 from rollmesh.rpc.status import Context, refusing
 
@@ -54,15 +53,7 @@ class CoordinatorService:
     ) -> AsyncIterator[pb.ListTasksResponse]:
         async with refusing(context):
             run = self._runs.get(request.run_id)
-            listing = pb.OpenListing(
-                taskset=run.state.config.taskset,
-                split=request.split,
-                shuffle_seed=request.shuffle_seed if request.HasField("shuffle_seed") else None,
-                offset=request.offset,
-                plugged=plugged_into(run.state.config),
-            )
-            limit = request.limit if request.HasField("limit") else None
-            pages = list_tasks(run.services.taskset, listing, limit, PATIENCE_SECONDS)
+            pages = list_tasks(run.services.taskset, run.state.config, request, PATIENCE_SECONDS)
             with refusing_on_failure():
                 async with aclosing(pages):
                     async for page in pages:

@@ -1,16 +1,18 @@
 """The event log on disk: one SQLite file in a folder."""
 
+import copy
 import fcntl
 import hashlib
 import io
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import InputError, NotFound
+from rollmesh.core.images import images_in, put_back_images, take_out_images
 from rollmesh.rpc.sizes import CHUNK_BYTES, MAX_PAYLOAD_BYTES, chunks, file_chunks
 
 FILE_NAME = "rollmesh.db"
@@ -44,11 +46,21 @@ class Row(NamedTuple):
     group_id: str
     episode_id: str
     event: bytes
+    images: Mapping[str, bytes]
+    """Those that the event refers to, by their hashes."""
 
     @classmethod
     def of(cls, run_id: str, event: pb.Event) -> "Row":
+        images = take_out_images(event := copy.copy(event)) if images_in(event) else {}
         kind, data = KINDS[str(event.WhichOneof("kind"))], event.SerializeToString()
-        return cls(run_id, event.seq, kind, event.group_id, event.episode_id, data)
+        return cls(run_id, event.seq, kind, event.group_id, event.episode_id, data, images)
+
+    @property
+    def size(self) -> int:
+        return len(self.event) + sum(map(len, self.images.values()))
+
+    def whole(self) -> pb.Event:
+        return put_back_images(pb.Event.FromString(self.event), self.images.__getitem__)
 
 
 class Reader:
@@ -74,7 +86,7 @@ class Reader:
         raise NotFound(f"There is no run {run_id!r:.140}.")
 
     def page(self, run_id: str, after: int, until: int, kinds: Iterable[str]) -> list[pb.Event]:
-        """As many as fit in a message. Large ones are references; see `whole`."""
+        """As many as fit in a message. Large ones and images are references; see `whole`."""
         query = f"SELECT event FROM events WHERE run = ? AND seq > ? AND seq <= ? {_only(kinds)}"
         events: list[pb.Event] = []
         size = 0
@@ -119,9 +131,12 @@ class Reader:
         return int(self._db.execute(query, [run_id, after, until]).fetchone()[0])
 
     def whole(self, event: pb.Event) -> pb.Event:
-        if not event.HasField("large"):
-            return event
-        return pb.Event.FromString(b"".join(self.blob(event.large.sha256)))
+        if event.HasField("large"):
+            event = pb.Event.FromString(self.read_blob(event.large.sha256))
+        return put_back_images(event, self.read_blob)
+
+    def read_blob(self, sha256: str) -> bytes:
+        return b"".join(self.blob(sha256))
 
     def blob(self, sha256: str) -> Iterator[bytes]:
         query = "SELECT rowid, length(data) FROM blobs WHERE sha256 = ?"
@@ -159,6 +174,8 @@ class Writer:
     def commit(self, runs: Sequence[tuple[str, bytes]], rows: Sequence[Row]) -> None:
         """The runs' states and their events change together or not at all."""
         with self._db:
+            images = {sha256: data for row in rows for sha256, data in row.images.items()}
+            self._db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", images.items())
             small = [
                 row if len(row.event) <= MAX_PAYLOAD_BYTES else self._stub(row) for row in rows
             ]
@@ -166,7 +183,7 @@ class Writer:
             for start in range(0, len(small), _ROWS_PER_INSERT):
                 batch = small[start : start + _ROWS_PER_INSERT]
                 slots = ",".join(["(?,?,?,?,?,?)"] * len(batch))
-                values = [value for row in batch for value in row]
+                values = [value for row in batch for value in row[:6]]
                 self._db.execute(f"INSERT INTO events VALUES {slots}", values)
             upsert = (
                 "INSERT INTO runs VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET run = excluded.run"

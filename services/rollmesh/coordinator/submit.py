@@ -8,9 +8,10 @@ from google.protobuf.message import DecodeError
 from rollmesh import v1 as pb
 from rollmesh.coordinator.feed import GROUP_PREFIX
 from rollmesh.coordinator.run import Run
-from rollmesh.coordinator.tasks import ask
+from rollmesh.coordinator.tasks import check_rows
 from rollmesh.core import settings
 from rollmesh.core.errors import Conflict, Full, InputError
+from rollmesh.core.mix import taskset_named
 from rollmesh.core.packing import MAX_KEY_CHARS
 from rollmesh.core.plugged import plugged_into, plugs_of
 
@@ -58,17 +59,12 @@ async def _whole_tasks(run: Run, given: Sequence[pb.Task]) -> list[pb.Task]:
     reader = run.ledger.log.reader
     try:
         tasks = [
-            pb.Task.FromString(b"".join(reader.blob(t.large.sha256))) if t.HasField("large") else t
+            pb.Task.FromString(reader.read_blob(t.large.sha256)) if t.HasField("large") else t
             for t in given
         ]
     except DecodeError:
         raise InputError("The blob of a large task is not a serialized Task.") from None
-    if rows := [task for task in tasks if not task.key]:
-        config = run.state.config
-        check = pb.CheckRows(taskset=config.taskset, rows=rows, plugged=plugged_into(config))
-        answer = await ask(run.services.taskset, pb.TasksetInput(check=check), "page")
-        checked = iter(answer.page.tasks)
-        tasks = [task if task.key else next(checked) for task in tasks]
+    await check_rows(run.services.taskset, run.state.config, [t for t in tasks if not t.key])
     return tasks
 
 
@@ -78,7 +74,7 @@ def _check_task(run: Run, task: pb.Task) -> None:
             f"The task {task.key!r:.80} is not whole. Send it as ListTasks gave it, "
             "or leave out its key to have its `data_json` checked as a row of your own."
         )
-    if task.taskset != run.state.config.taskset.id:
+    if task.taskset != taskset_named(run.state.config, task.mix_name).id:
         raise InputError(f"The task {task.key!r:.80} is from another taskset than the run's.")
     if plugs_of(task.hooks) != plugs_of(plugged_into(run.state.config)):
         raise InputError(

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from rollmesh import v1 as pb
 from rollmesh.coordinator.jobs import JobClient, Losses
 from rollmesh.core.errors import Failed, InputError, NotReady, Unavailable
+from rollmesh.core.mix import taskset_named
 from rollmesh.core.plugged import plugged_into
 from rollmesh.rpc.jobs import In, Out
 
@@ -42,6 +43,18 @@ async def ask(client: JobClient[In, Out], question: In, answer: str) -> Out:
                     raise
 
 
+async def check_rows(client: TasksetClient, config: pb.RunConfig, rows: Sequence[pb.Task]) -> None:
+    """Makes a whole task of each row, in place."""
+    for name in sorted({row.mix_name for row in rows}):
+        own = [row for row in rows if row.mix_name == name]
+        taskset = taskset_named(config, name)
+        check = pb.CheckRows(taskset=taskset, rows=own, plugged=plugged_into(config))
+        answer = await ask(client, pb.TasksetInput(check=check), "page")
+        for row, task in zip(own, answer.page.tasks, strict=True):
+            row.CopyFrom(task)
+            row.mix_name = name
+
+
 class RowChecker:
     """Makes whole tasks of rows. Each job takes a worker, so rows that wait share the next job."""
 
@@ -50,26 +63,30 @@ class RowChecker:
         self._turn = asyncio.Lock()
         self._waiting: list[pb.Task] = []
 
-    async def check(self, class_name: str, data_json: str) -> pb.Task:
-        self._waiting.append(row := pb.Task(class_name=class_name, data_json=data_json))
+    async def check(self, stored: pb.Task, data_json: str) -> pb.Task:
+        """A task of the same class as `stored`."""
+        row = pb.Task(class_name=stored.class_name, mix_name=stored.mix_name, data_json=data_json)
+        self._waiting.append(row)
         async with self._turn:
             if not row.key:
                 rows = self._waiting[:]
-                taskset, plugged = self._config.taskset, plugged_into(self._config)
-                check = pb.CheckRows(taskset=taskset, rows=rows, plugged=plugged)
-                question = pb.TasksetInput(check=check)
-                tasks = (await ask(self._client, question, "page")).page.tasks
-                for each, task in zip(rows, tasks, strict=True):
-                    each.CopyFrom(task)
+                await check_rows(self._client, self._config, rows)
                 del self._waiting[: len(rows)]
         return row
 
 
 async def list_tasks(
-    client: TasksetClient, listing: pb.OpenListing, limit: int | None, outage_seconds: float
+    client: TasksetClient, config: pb.RunConfig, wanted: pb.ListTasksRequest, outage_seconds: float
 ) -> AsyncGenerator[Sequence[pb.Task], None]:
     """In pages, each built only when the one before has been used. Survives a lost worker."""
-    end = None if limit is None else listing.offset + limit
+    listing = pb.OpenListing(
+        taskset=taskset_named(config, wanted.mix_name),
+        split=wanted.split,
+        shuffle_seed=wanted.shuffle_seed if wanted.HasField("shuffle_seed") else None,
+        offset=wanted.offset,
+        plugged=plugged_into(config),
+    )
+    end = wanted.offset + wanted.limit if wanted.HasField("limit") else None
     losses, size = Losses(), FIRST_PAGE_TASKS
     while True:
         try:
@@ -78,6 +95,8 @@ async def list_tasks(
                 while count := size if end is None else min(size, end - listing.offset):
                     job.send(pb.TasksetInput(next=count))
                     tasks = (await job.expect("page")).page.tasks
+                    for task in tasks:
+                        task.mix_name = wanted.mix_name
                     listing.offset += len(tasks)
                     losses, size = Losses(), min(2 * size, MAX_PAGE_TASKS)
                     yield tasks

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rollmesh import v1 as pb
+from rollmesh.coordinator import routing
 from rollmesh.coordinator.dialects.base import Json, Relay
+from rollmesh.coordinator.endpoints import Session
 from rollmesh.coordinator.engines.base import ContextOverflow, Reply, Request
 from rollmesh.coordinator.engines.replay import ReplayEngine
 from rollmesh.coordinator.graph import (
@@ -18,9 +20,12 @@ from rollmesh.coordinator.graph import (
     sampled_node,
     without_tokens,
 )
+from rollmesh.coordinator.images import has_stray_image_token
 from rollmesh.coordinator.ledger import Episode, Ledger
-from rollmesh.coordinator.limits import Allowance, LimitReached, allowance
-from rollmesh.coordinator.model import MAX_SEED, Model
+from rollmesh.coordinator.limits import Allowance, LimitReached, Stopped, allowance
+from rollmesh.coordinator.model import Answer, Model
+from rollmesh.coordinator.pairing import check_images
+from rollmesh.coordinator.replies import MAX_SEED, shorten
 from rollmesh.core.errors import Failed, InputError
 from rollmesh.core.messages import has_reply
 from rollmesh.core.sampling import with_defaults
@@ -46,6 +51,8 @@ class Tracer:
         self.calls: list[pb.ModelCall] = []
         self.model_name, self.dialect = ledger.run.config.model.name, model.engine.dialect
         self.has_tokens = model.engine.has_tokens
+        self._session = Session(versions=episode.versions)
+        self._wants_experts = ledger.run.config.model.routed_experts
         self._turns = 0
         self._cut_off_by: dict[int, str] = {}
         self._cache_salt = f"policy-{ledger.run.policy_version}"
@@ -95,8 +102,18 @@ class Tracer:
 
     async def context(self) -> int:
         """The tokens that a prompt and its reply may have. 0 if that is not known."""
-        bounds = (self._limits.context, await self._model.context_length(self._limits))
+        bounds = (
+            self._limits.context,
+            await self._model.context_length(self._limits, self._session),
+        )
         return min(filter(None, bounds), default=0)
+
+    def sees_images(self, role: str) -> bool:
+        try:
+            check_images(self._model.engine, self._model.renderer, role)
+        except InputError:
+            return False
+        return True
 
     def _is_first(self, history: History) -> bool:
         """A request for a title may have come before it, which is the same for any policy."""
@@ -108,6 +125,8 @@ class Tracer:
         if renderer is None:
             return self.graph.plan(history, without_tokens(history))
         messages, tools, replies = history.messages, history.tools, history.replies
+        for role in {message.role for message in history.new if message.images}:
+            check_images(self._model.engine, renderer, role)
         if renderer.is_quick(messages, replies):
             return self.graph.plan(history, renderer.render(messages, tools, replies))
         rendering = await asyncio.to_thread(renderer.render, messages, tools, replies)
@@ -118,9 +137,12 @@ class Tracer:
         self._turns += 1
         if self._turns > self._limits.turns:
             raise LimitReached("turn_limit")
+        renderer, run, episode = self._model.renderer, self._ledger.run, self._episode
+        has_images = bool(renderer and renderer.image_ids and prompt.images)
+        if renderer and has_images and has_stray_image_token(prompt, renderer.image_ids):
+            raise Stopped("image_token")
         seed = self._seed()
         sampling, allowed = await self._sampling(prompt, wishes)
-        renderer, run, episode = self._model.renderer, self._ledger.run, self._episode
         request = Request(
             prompt,
             sampling,
@@ -129,25 +151,38 @@ class Tracer:
             cache_salt=self._cache_salt,
             stop_ids=renderer.stop_ids if renderer else (),
             relay=relay,
+            experts_from=routing.first_missing_row(prompt) if self._wants_experts else None,
         )
-        answer = await self._model.complete(request, self._limits)
-        reply = answer.reply
+        answer = await self._model.complete(request, self._limits, self._session)
+        if has_images:  # only now is it known how much room they take
+            _, allowed = await self._sampling(prompt, wishes)
+            if allowed and allowed.tokens < len(answer.reply.ids):
+                shorten(answer.reply, allowed.tokens)
+        call = self._commit(request, answer, time.monotonic() - began)
+        self._cut_off_by[call.node] = _cut_off_by(answer.reply, allowed)
+        message = self.graph.vertices[call.node - 1].node.message
+        return Answered(_reply(call, message), answer.reply.body)
+
+    def _commit(self, request: Request, answer: Answer, seconds: float) -> pb.ModelCall:
+        reply, prompt = answer.reply, request.prompt
         reply.usage.calls = 1
-        nodes = self.graph.commit(prompt, self._node(prompt, reply, seed))
+        nodes = self.graph.commit(prompt, self._node(prompt, reply, request.seed))
         call = pb.ModelCall(
             node=nodes[-1].id,
-            sampling=sampling,
-            seed=seed,
+            sampling=request.sampling,
+            seed=request.seed,
             finish_reason=reply.finish_reason,
             logprob_kind=reply.logprob_kind,
             versions=reply.versions,
             usage=reply.usage,
-            seconds=time.monotonic() - began,
+            seconds=seconds,
             retries=answer.retries,
         )
         self._record(nodes, call)
-        self._cut_off_by[call.node] = _cut_off_by(reply, allowed)
-        return Answered(_reply(call, nodes[-1].message), reply.body)
+        for vertex in self.graph.vertices[-len(nodes) :] if reply.experts else ():
+            for rows in routing.share_out(reply.experts, request.experts_from or 0, vertex):
+                self._ledger.record(self._episode, trace_id=self.trace.id, routing=rows)
+        return call
 
     async def _replay(self, prompt: Prompt, history: History, recorded: pb.Message) -> Answered:
         """A limit falls between replies, since part of one would teach a model to break off."""

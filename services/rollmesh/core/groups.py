@@ -2,9 +2,11 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rollmesh import v1 as pb
+
+_EPSILON = 1e-6  # keeps rounding noise between equal rewards from becoming a large advantage
 
 
 def ending_of(event: pb.Event) -> pb.EpisodeEnded:
@@ -23,6 +25,7 @@ def result_of(event: pb.Event) -> pb.EpisodeResult:
         attempt=event.attempt,
         status=ended.status,
         failure_kind=ended.failure.kind,
+        policy_version=ended.policy_version if ended.HasField("policy_version") else None,
     )
     if ended.status == pb.STATUS_SCORED:
         result.reward = ended.reward
@@ -31,14 +34,32 @@ def result_of(event: pb.Event) -> pb.EpisodeResult:
     return result
 
 
-def set_advantages(results: Sequence[pb.EpisodeResult]) -> None:
+def summarize(
+    task: pb.Task, results: Sequence[pb.EpisodeResult], advantages: pb.Advantages
+) -> pb.GroupEnded:
+    summary = pb.GroupEnded(task_key=task.key, mix_name=task.mix_name, episodes=results)
     by_seat = defaultdict(list)
-    for result in results:
-        for trace in result.traces:
-            by_seat[trace.seat].append(trace)
-    for traces in by_seat.values():
-        if len(traces) > 1:
-            # Exact, so that equal rewards give advantages of exactly 0.
-            baseline = statistics.mean(trace.reward for trace in traces)
-            for trace in traces:
-                trace.advantage = trace.reward - baseline
+    for trace in (trace for result in summary.episodes for trace in result.traces):
+        by_seat[trace.seat].append(trace)
+    summary.incomplete = any(result.status != pb.STATUS_SCORED for result in results)
+    summary.no_variance = all(len({t.reward for t in traces}) == 1 for traces in by_seat.values())
+    for traces in by_seat.values() if advantages != pb.ADVANTAGES_NONE else ():
+        rewards = [trace.reward for trace in traces]
+        baseline = statistics.mean(rewards)  # exact, so equal rewards give advantages of exactly 0
+        divides = advantages == pb.ADVANTAGES_Z_SCORE and len(rewards) > 1
+        scale = statistics.stdev(rewards) + _EPSILON if divides else 1
+        for trace in traces:
+            trace.advantage = (trace.reward - baseline) / scale
+    return summary
+
+
+def versions_of(results: Iterable[pb.EpisodeResult]) -> list[int]:
+    return [result.policy_version for result in results if result.HasField("policy_version")]
+
+
+def is_stale(run: pb.Run, versions: Iterable[int]) -> bool:
+    """Of a group that these policy versions sampled."""
+    if not run.config.HasField("max_staleness"):
+        return False
+    oldest = min(versions, default=run.policy_version)
+    return run.policy_version - oldest > run.config.max_staleness

@@ -1,23 +1,32 @@
 """A scored trace as flat samples, and a long sample as parts."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from rollmesh import v1 as pb
+from rollmesh.core.images import blob_of
 from rollmesh.core.trace import path_to
 
 # Bounds on what one item takes on the wire, for keeping a part under the limit on messages.
 _PART_BYTES = 800 << 10
 _TOKEN_BYTES = 12
 _SPAN_BYTES = 400
+_PER_TOKEN = ("token_ids", "mask", "is_content", "logprobs")
 
 
-def flatten(trace: pb.Trace, heading: pb.Sample) -> Iterator[pb.Sample]:
+def flatten(
+    trace: pb.Trace, heading: pb.Sample, routings: Iterable[pb.Routing] = ()
+) -> Iterator[pb.Sample]:
     """One sample for each leaf that adds something trainable, each starting as `heading`."""
     nodes = trace.nodes
     calls = {call.node: call for call in trace.calls}
     parents = {node.parent for node in nodes}
     total = sum(map(_trainable_tokens, nodes))
+    experts = defaultdict(list)
+    for routing in routings:
+        experts[routing.node].append(routing.experts)
     trained: set[int] = set()
     for leaf in (node.id for node in nodes if node.id not in parents):
         path = path_to(nodes, leaf)
@@ -37,6 +46,8 @@ def flatten(trace: pb.Trace, heading: pb.Sample) -> Iterator[pb.Sample]:
         has_kept = any(node.kept.sizes for node in path if node.id in trainable)
         for node in path:
             _append(sample, node, calls[node.id] if node.id in trainable else None, has_kept)
+            sample.routed_experts.extend(experts.get(node.id, ()))
+        sample.policy_version = min((s.policy_version for s in sample.sampled_spans), default=0)
         if len(sample.is_content) != len(sample.token_ids):
             sample.ClearField("is_content")
         yield sample
@@ -51,6 +62,14 @@ def _append(sample: pb.Sample, node: pb.Node, call: pb.ModelCall | None, has_kep
     start, size = len(sample.token_ids), len(node.token_ids)
     sampled = _trainable_tokens(node) if call else 0
     sample.spans.add(start=start, end=start + size, role=node.message.role, node=node.id)
+    for image, place in zip(node.message.images, node.placeholders, strict=False):
+        sample.images.add(
+            start=start + place.start,
+            end=start + place.end,
+            media_type=image.media_type,
+            blob=None if image.url else blob_of(image),
+            url=image.url,
+        )
     sample.token_ids.extend(node.token_ids)
     sample.is_content.extend(node.is_content)
     sample.mask.extend([False] * (size - sampled) + [True] * sampled)
@@ -78,36 +97,29 @@ def parts(sample: pb.Sample) -> Iterator[pb.Sample]:
     if sample.ByteSize() <= _PART_BYTES:
         yield sample
         return
-    heading = pb.Sample()
-    heading.CopyFrom(sample)
-    for field in ("token_ids", "mask", "is_content", "logprobs", "kept", "spans", "sampled_spans"):
-        heading.ClearField(field)
-    pieces = [heading]
-    for cut in _cuts(sample.token_ids, _TOKEN_BYTES):
-        pieces.append(
-            pb.Sample(
-                token_ids=sample.token_ids[cut],
-                mask=sample.mask[cut],
-                is_content=sample.is_content[cut],
-                logprobs=sample.logprobs[cut],
-            )
-        )
-    spans, sampled, sizes, ids = (
-        sample.spans,
-        sample.sampled_spans,
-        sample.kept.sizes,
-        sample.kept.token_ids,
-    )
-    rest = itertools.chain(
-        (pb.Sample(spans=spans[cut]) for cut in _cuts(spans, _SPAN_BYTES)),
-        (pb.Sample(sampled_spans=sampled[cut]) for cut in _cuts(sampled, _SPAN_BYTES)),
-        (pb.Sample(kept=pb.KeptSets(sizes=sizes[cut])) for cut in _cuts(sizes, 5)),
-        (pb.Sample(kept=pb.KeptSets(token_ids=ids[cut])) for cut in _cuts(ids, 5)),
-    )
-    for part, following in itertools.pairwise(itertools.chain(pieces, rest, [None])):
+    for part, following in itertools.pairwise(itertools.chain(_pieces(sample), [None])):
         assert part is not None
         part.more = following is not None
         yield part
+
+
+def _pieces(sample: pb.Sample) -> Iterator[pb.Sample]:
+    fields: dict[str, Any] = {
+        field.name: value
+        for field, value in sample.ListFields()
+        if isinstance(value, str | int | float)
+    }
+    yield pb.Sample(**fields)
+    for cut in _cuts(sample.token_ids, _TOKEN_BYTES):
+        yield pb.Sample(**{name: getattr(sample, name)[cut] for name in _PER_TOKEN})
+    for name in ("spans", "sampled_spans"):
+        spans = getattr(sample, name)
+        yield from (pb.Sample(**{name: spans[cut]}) for cut in _cuts(spans, _SPAN_BYTES))
+    sizes, ids = sample.kept.sizes, sample.kept.token_ids
+    yield from (pb.Sample(kept=pb.KeptSets(sizes=sizes[cut])) for cut in _cuts(sizes, 5))
+    yield from (pb.Sample(kept=pb.KeptSets(token_ids=ids[cut])) for cut in _cuts(ids, 5))
+    yield from (pb.Sample(images=[image]) for image in sample.images)
+    yield from (pb.Sample(routed_experts=[block]) for block in sample.routed_experts)
 
 
 def _cuts(items: Sequence[object], item_bytes: int) -> Iterator[slice]:

@@ -57,7 +57,12 @@ _KNOWN_AS = {
     "sampling.seed": "seed",
 }
 # What text stands for, where a table is expected.
-_MAIN_FIELDS: dict[type, str] = {pb.Plugin: "id", pb.Model: "name", pb.HookSetting: "function"}
+_MAIN_FIELDS: dict[type, str] = {
+    pb.Plugin: "id",
+    pb.Model: "name",
+    pb.HookSetting: "function",
+    pb.Share: "taskset",
+}
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -79,7 +84,7 @@ def flatten(message: Message, prefix: str = "") -> dict[str, Any]:
         elif field.name.endswith("_json"):
             table = prefix if isinstance(message, pb.Plugin) else f"{name.removesuffix('_json')}."
             flat |= leaves(json_object(value, name), table)
-        elif _holds_hooks(field):
+        elif _holds_tables(field):
             for key in sorted(value):
                 flat |= flatten(value[key], f"{name}.{key}.")
         elif isinstance(value, Mapping):
@@ -144,9 +149,9 @@ def _short_names(enum: Any) -> dict[int, str]:
     return {value.number: value.name.removeprefix(common).lower() for value in enum.values}
 
 
-def _holds_hooks(field: Any) -> bool:
+def _holds_tables(field: Any) -> bool:
     value = field.message_type and field.message_type.fields_by_name.get("value")
-    return bool(value) and value.message_type is pb.HookSetting.DESCRIPTOR
+    return bool(value and value.message_type)
 
 
 def _spell(field: Any, value: Any) -> Any:
@@ -181,7 +186,7 @@ def _fill(message: Message, settings: object, prefix: str) -> None:
             if not isinstance(value, Mapping):
                 raise InputError(f"{name} must be a table, such as {name}.NAME=VALUE.")
             for inner, item in value.items():
-                if _holds_hooks(field):
+                if _holds_tables(field):
                     _fill(current[str(inner)], item, f"{name}.{inner}.")
                 else:
                     current[str(inner)] = _text(item, f"{name}.{inner}")

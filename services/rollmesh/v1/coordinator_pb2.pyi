@@ -76,18 +76,20 @@ class UpdateRunResponse(_message.Message):
     def __init__(self, run: _Optional[_Union[_run_pb2.Run, _Mapping]] = ...) -> None: ...
 
 class ListTasksRequest(_message.Message):
-    __slots__ = ("run_id", "split", "shuffle_seed", "offset", "limit")
+    __slots__ = ("run_id", "split", "shuffle_seed", "offset", "limit", "mix_name")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     SPLIT_FIELD_NUMBER: _ClassVar[int]
     SHUFFLE_SEED_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
+    MIX_NAME_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     split: _task_pb2.Split
     shuffle_seed: int
     offset: int
     limit: int
-    def __init__(self, run_id: _Optional[str] = ..., split: _Optional[_Union[_task_pb2.Split, str]] = ..., shuffle_seed: _Optional[int] = ..., offset: _Optional[int] = ..., limit: _Optional[int] = ...) -> None: ...
+    mix_name: str
+    def __init__(self, run_id: _Optional[str] = ..., split: _Optional[_Union[_task_pb2.Split, str]] = ..., shuffle_seed: _Optional[int] = ..., offset: _Optional[int] = ..., limit: _Optional[int] = ..., mix_name: _Optional[str] = ...) -> None: ...
 
 class ListTasksResponse(_message.Message):
     __slots__ = ("tasks",)

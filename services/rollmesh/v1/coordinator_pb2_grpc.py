@@ -97,7 +97,8 @@ class CoordinatorServiceServicer(object):
         only the endpoints and the concurrency may differ, and are then updated.
 
         INVALID_ARGUMENT: the message names the setting and the fix.
-        FAILED_PRECONDITION: the model server, or a service that the run needs, does not answer.
+        FAILED_PRECONDITION: a service that the run needs does not answer, or the model server
+        is not usable; the message says what is wrong with it.
         ALREADY_EXISTS: the id has another configuration; the message names the differences.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

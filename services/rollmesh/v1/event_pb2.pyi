@@ -21,7 +21,7 @@ STATUS_FAILED: Status
 STATUS_CANCELLED: Status
 
 class Event(_message.Message):
-    __slots__ = ("seq", "time", "group_id", "episode_id", "attempt", "trace_id", "rescoring", "run_changed", "group_submitted", "attempt_started", "node", "call", "attempt_abandoned", "episode_ended", "group_ended", "feed_ended", "notice", "large", "episode_rescored", "group_rescored", "invitation")
+    __slots__ = ("seq", "time", "group_id", "episode_id", "attempt", "trace_id", "rescoring", "run_changed", "group_submitted", "attempt_started", "node", "call", "attempt_abandoned", "episode_ended", "group_ended", "feed_ended", "notice", "large", "episode_rescored", "group_rescored", "invitation", "routing")
     SEQ_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     GROUP_ID_FIELD_NUMBER: _ClassVar[int]
@@ -43,6 +43,7 @@ class Event(_message.Message):
     EPISODE_RESCORED_FIELD_NUMBER: _ClassVar[int]
     GROUP_RESCORED_FIELD_NUMBER: _ClassVar[int]
     INVITATION_FIELD_NUMBER: _ClassVar[int]
+    ROUTING_FIELD_NUMBER: _ClassVar[int]
     seq: int
     time: float
     group_id: str
@@ -64,7 +65,8 @@ class Event(_message.Message):
     episode_rescored: EpisodeEnded
     group_rescored: GroupEnded
     invitation: Invitation
-    def __init__(self, seq: _Optional[int] = ..., time: _Optional[float] = ..., group_id: _Optional[str] = ..., episode_id: _Optional[str] = ..., attempt: _Optional[int] = ..., trace_id: _Optional[int] = ..., rescoring: _Optional[int] = ..., run_changed: _Optional[_Union[_run_pb2.Run, _Mapping]] = ..., group_submitted: _Optional[_Union[GroupSubmitted, _Mapping]] = ..., attempt_started: _Optional[_Union[AttemptStarted, _Mapping]] = ..., node: _Optional[_Union[_trace_pb2.Node, _Mapping]] = ..., call: _Optional[_Union[_trace_pb2.ModelCall, _Mapping]] = ..., attempt_abandoned: _Optional[_Union[AttemptAbandoned, _Mapping]] = ..., episode_ended: _Optional[_Union[EpisodeEnded, _Mapping]] = ..., group_ended: _Optional[_Union[GroupEnded, _Mapping]] = ..., feed_ended: _Optional[_Union[_run_pb2.FeedState, _Mapping]] = ..., notice: _Optional[str] = ..., large: _Optional[_Union[_trace_pb2.BlobRef, _Mapping]] = ..., episode_rescored: _Optional[_Union[EpisodeEnded, _Mapping]] = ..., group_rescored: _Optional[_Union[GroupEnded, _Mapping]] = ..., invitation: _Optional[_Union[Invitation, _Mapping]] = ...) -> None: ...
+    routing: _trace_pb2.Routing
+    def __init__(self, seq: _Optional[int] = ..., time: _Optional[float] = ..., group_id: _Optional[str] = ..., episode_id: _Optional[str] = ..., attempt: _Optional[int] = ..., trace_id: _Optional[int] = ..., rescoring: _Optional[int] = ..., run_changed: _Optional[_Union[_run_pb2.Run, _Mapping]] = ..., group_submitted: _Optional[_Union[GroupSubmitted, _Mapping]] = ..., attempt_started: _Optional[_Union[AttemptStarted, _Mapping]] = ..., node: _Optional[_Union[_trace_pb2.Node, _Mapping]] = ..., call: _Optional[_Union[_trace_pb2.ModelCall, _Mapping]] = ..., attempt_abandoned: _Optional[_Union[AttemptAbandoned, _Mapping]] = ..., episode_ended: _Optional[_Union[EpisodeEnded, _Mapping]] = ..., group_ended: _Optional[_Union[GroupEnded, _Mapping]] = ..., feed_ended: _Optional[_Union[_run_pb2.FeedState, _Mapping]] = ..., notice: _Optional[str] = ..., large: _Optional[_Union[_trace_pb2.BlobRef, _Mapping]] = ..., episode_rescored: _Optional[_Union[EpisodeEnded, _Mapping]] = ..., group_rescored: _Optional[_Union[GroupEnded, _Mapping]] = ..., invitation: _Optional[_Union[Invitation, _Mapping]] = ..., routing: _Optional[_Union[_trace_pb2.Routing, _Mapping]] = ...) -> None: ...
 
 class GroupSubmitted(_message.Message):
     __slots__ = ("task", "size")
@@ -95,7 +97,7 @@ class AttemptAbandoned(_message.Message):
     def __init__(self, failure: _Optional[_Union[_trace_pb2.Failure, _Mapping]] = ..., spent_retry: bool = ...) -> None: ...
 
 class EpisodeEnded(_message.Message):
-    __slots__ = ("status", "reward", "failure", "traces", "timing", "task_key", "task_json")
+    __slots__ = ("status", "reward", "failure", "traces", "timing", "task_key", "task_json", "policy_version", "stale")
     STATUS_FIELD_NUMBER: _ClassVar[int]
     REWARD_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
@@ -103,6 +105,8 @@ class EpisodeEnded(_message.Message):
     TIMING_FIELD_NUMBER: _ClassVar[int]
     TASK_KEY_FIELD_NUMBER: _ClassVar[int]
     TASK_JSON_FIELD_NUMBER: _ClassVar[int]
+    POLICY_VERSION_FIELD_NUMBER: _ClassVar[int]
+    STALE_FIELD_NUMBER: _ClassVar[int]
     status: Status
     reward: float
     failure: _trace_pb2.Failure
@@ -110,7 +114,9 @@ class EpisodeEnded(_message.Message):
     timing: Timing
     task_key: str
     task_json: str
-    def __init__(self, status: _Optional[_Union[Status, str]] = ..., reward: _Optional[float] = ..., failure: _Optional[_Union[_trace_pb2.Failure, _Mapping]] = ..., traces: _Optional[_Iterable[_Union[_trace_pb2.Trace, _Mapping]]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., task_key: _Optional[str] = ..., task_json: _Optional[str] = ...) -> None: ...
+    policy_version: int
+    stale: bool
+    def __init__(self, status: _Optional[_Union[Status, str]] = ..., reward: _Optional[float] = ..., failure: _Optional[_Union[_trace_pb2.Failure, _Mapping]] = ..., traces: _Optional[_Iterable[_Union[_trace_pb2.Trace, _Mapping]]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., task_key: _Optional[str] = ..., task_json: _Optional[str] = ..., policy_version: _Optional[int] = ..., stale: bool = ...) -> None: ...
 
 class Timing(_message.Message):
     __slots__ = ("queued", "setup", "agent", "model", "finalize", "scoring")
@@ -129,28 +135,38 @@ class Timing(_message.Message):
     def __init__(self, queued: _Optional[float] = ..., setup: _Optional[float] = ..., agent: _Optional[float] = ..., model: _Optional[float] = ..., finalize: _Optional[float] = ..., scoring: _Optional[float] = ...) -> None: ...
 
 class GroupEnded(_message.Message):
-    __slots__ = ("task_key", "episodes")
+    __slots__ = ("task_key", "episodes", "mix_name", "no_variance", "incomplete", "stale")
     TASK_KEY_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
+    MIX_NAME_FIELD_NUMBER: _ClassVar[int]
+    NO_VARIANCE_FIELD_NUMBER: _ClassVar[int]
+    INCOMPLETE_FIELD_NUMBER: _ClassVar[int]
+    STALE_FIELD_NUMBER: _ClassVar[int]
     task_key: str
     episodes: _containers.RepeatedCompositeFieldContainer[EpisodeResult]
-    def __init__(self, task_key: _Optional[str] = ..., episodes: _Optional[_Iterable[_Union[EpisodeResult, _Mapping]]] = ...) -> None: ...
+    mix_name: str
+    no_variance: bool
+    incomplete: bool
+    stale: bool
+    def __init__(self, task_key: _Optional[str] = ..., episodes: _Optional[_Iterable[_Union[EpisodeResult, _Mapping]]] = ..., mix_name: _Optional[str] = ..., no_variance: bool = ..., incomplete: bool = ..., stale: bool = ...) -> None: ...
 
 class EpisodeResult(_message.Message):
-    __slots__ = ("episode_id", "attempt", "status", "reward", "failure_kind", "traces")
+    __slots__ = ("episode_id", "attempt", "status", "reward", "failure_kind", "traces", "policy_version")
     EPISODE_ID_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     REWARD_FIELD_NUMBER: _ClassVar[int]
     FAILURE_KIND_FIELD_NUMBER: _ClassVar[int]
     TRACES_FIELD_NUMBER: _ClassVar[int]
+    POLICY_VERSION_FIELD_NUMBER: _ClassVar[int]
     episode_id: str
     attempt: int
     status: Status
     reward: float
     failure_kind: _trace_pb2.FailureKind
     traces: _containers.RepeatedCompositeFieldContainer[TraceResult]
-    def __init__(self, episode_id: _Optional[str] = ..., attempt: _Optional[int] = ..., status: _Optional[_Union[Status, str]] = ..., reward: _Optional[float] = ..., failure_kind: _Optional[_Union[_trace_pb2.FailureKind, str]] = ..., traces: _Optional[_Iterable[_Union[TraceResult, _Mapping]]] = ...) -> None: ...
+    policy_version: int
+    def __init__(self, episode_id: _Optional[str] = ..., attempt: _Optional[int] = ..., status: _Optional[_Union[Status, str]] = ..., reward: _Optional[float] = ..., failure_kind: _Optional[_Union[_trace_pb2.FailureKind, str]] = ..., traces: _Optional[_Iterable[_Union[TraceResult, _Mapping]]] = ..., policy_version: _Optional[int] = ...) -> None: ...
 
 class TraceResult(_message.Message):
     __slots__ = ("trace_id", "seat", "reward", "advantage")
@@ -165,7 +181,7 @@ class TraceResult(_message.Message):
     def __init__(self, trace_id: _Optional[int] = ..., seat: _Optional[str] = ..., reward: _Optional[float] = ..., advantage: _Optional[float] = ...) -> None: ...
 
 class Sample(_message.Message):
-    __slots__ = ("group_id", "episode_id", "trace_id", "seat", "task_key", "reward", "advantage", "trace_trainable_tokens", "stop_reason", "truncated", "token_ids", "mask", "is_content", "logprobs", "kept", "spans", "sampled_spans", "more", "replayed")
+    __slots__ = ("group_id", "episode_id", "trace_id", "seat", "task_key", "reward", "advantage", "trace_trainable_tokens", "stop_reason", "truncated", "token_ids", "mask", "is_content", "logprobs", "kept", "spans", "sampled_spans", "more", "replayed", "policy_version", "images", "routed_experts")
     GROUP_ID_FIELD_NUMBER: _ClassVar[int]
     EPISODE_ID_FIELD_NUMBER: _ClassVar[int]
     TRACE_ID_FIELD_NUMBER: _ClassVar[int]
@@ -185,6 +201,9 @@ class Sample(_message.Message):
     SAMPLED_SPANS_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
     REPLAYED_FIELD_NUMBER: _ClassVar[int]
+    POLICY_VERSION_FIELD_NUMBER: _ClassVar[int]
+    IMAGES_FIELD_NUMBER: _ClassVar[int]
+    ROUTED_EXPERTS_FIELD_NUMBER: _ClassVar[int]
     group_id: str
     episode_id: str
     trace_id: int
@@ -204,7 +223,24 @@ class Sample(_message.Message):
     sampled_spans: _containers.RepeatedCompositeFieldContainer[SampledSpan]
     more: bool
     replayed: bool
-    def __init__(self, group_id: _Optional[str] = ..., episode_id: _Optional[str] = ..., trace_id: _Optional[int] = ..., seat: _Optional[str] = ..., task_key: _Optional[str] = ..., reward: _Optional[float] = ..., advantage: _Optional[float] = ..., trace_trainable_tokens: _Optional[int] = ..., stop_reason: _Optional[str] = ..., truncated: bool = ..., token_ids: _Optional[_Iterable[int]] = ..., mask: _Optional[_Iterable[bool]] = ..., is_content: _Optional[_Iterable[bool]] = ..., logprobs: _Optional[_Iterable[float]] = ..., kept: _Optional[_Union[_trace_pb2.KeptSets, _Mapping]] = ..., spans: _Optional[_Iterable[_Union[MessageSpan, _Mapping]]] = ..., sampled_spans: _Optional[_Iterable[_Union[SampledSpan, _Mapping]]] = ..., more: bool = ..., replayed: bool = ...) -> None: ...
+    policy_version: int
+    images: _containers.RepeatedCompositeFieldContainer[SampleImage]
+    routed_experts: _containers.RepeatedCompositeFieldContainer[_trace_pb2.Tensor]
+    def __init__(self, group_id: _Optional[str] = ..., episode_id: _Optional[str] = ..., trace_id: _Optional[int] = ..., seat: _Optional[str] = ..., task_key: _Optional[str] = ..., reward: _Optional[float] = ..., advantage: _Optional[float] = ..., trace_trainable_tokens: _Optional[int] = ..., stop_reason: _Optional[str] = ..., truncated: bool = ..., token_ids: _Optional[_Iterable[int]] = ..., mask: _Optional[_Iterable[bool]] = ..., is_content: _Optional[_Iterable[bool]] = ..., logprobs: _Optional[_Iterable[float]] = ..., kept: _Optional[_Union[_trace_pb2.KeptSets, _Mapping]] = ..., spans: _Optional[_Iterable[_Union[MessageSpan, _Mapping]]] = ..., sampled_spans: _Optional[_Iterable[_Union[SampledSpan, _Mapping]]] = ..., more: bool = ..., replayed: bool = ..., policy_version: _Optional[int] = ..., images: _Optional[_Iterable[_Union[SampleImage, _Mapping]]] = ..., routed_experts: _Optional[_Iterable[_Union[_trace_pb2.Tensor, _Mapping]]] = ...) -> None: ...
+
+class SampleImage(_message.Message):
+    __slots__ = ("start", "end", "media_type", "blob", "url")
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    MEDIA_TYPE_FIELD_NUMBER: _ClassVar[int]
+    BLOB_FIELD_NUMBER: _ClassVar[int]
+    URL_FIELD_NUMBER: _ClassVar[int]
+    start: int
+    end: int
+    media_type: str
+    blob: _trace_pb2.BlobRef
+    url: str
+    def __init__(self, start: _Optional[int] = ..., end: _Optional[int] = ..., media_type: _Optional[str] = ..., blob: _Optional[_Union[_trace_pb2.BlobRef, _Mapping]] = ..., url: _Optional[str] = ...) -> None: ...
 
 class MessageSpan(_message.Message):
     __slots__ = ("start", "end", "role", "node")

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from rollmesh.v1 import trace_pb2 as rollmesh_dot_v1_dot_trace__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18rollmesh/v1/policy.proto\x12\x0brollmesh.v1\x1a\x17rollmesh/v1/trace.proto\"\x17\n\x15\x44\x65scribePolicyRequest\"?\n\x16\x44\x65scribePolicyResponse\x12\r\n\x05model\x18\x01 \x01(\t\x12\x16\n\x0e\x63ontext_length\x18\x02 \x01(\r\"n\n\x0fGenerateRequest\x12\x12\n\nprompt_ids\x18\x01 \x03(\r\x12\'\n\x08sampling\x18\x02 \x01(\x0b\x32\x15.rollmesh.v1.Sampling\x12\x0c\n\x04seed\x18\x03 \x01(\r\x12\x10\n\x08stop_ids\x18\x04 \x03(\r\"\xd4\x01\n\x10GenerateResponse\x12\x11\n\ttoken_ids\x18\x01 \x03(\r\x12\x10\n\x08logprobs\x18\x02 \x03(\x02\x12#\n\x04kept\x18\x03 \x01(\x0b\x32\x15.rollmesh.v1.KeptSets\x12\x30\n\rfinish_reason\x18\x04 \x01(\x0e\x32\x19.rollmesh.v1.FinishReason\x12.\n\x0clogprob_kind\x18\x05 \x01(\x0e\x32\x18.rollmesh.v1.LogprobKind\x12\x14\n\x0cserver_label\x18\x06 \x01(\t2\xb7\x01\n\rPolicyService\x12Y\n\x0e\x44\x65scribePolicy\x12\".rollmesh.v1.DescribePolicyRequest\x1a#.rollmesh.v1.DescribePolicyResponse\x12K\n\x08Generate\x12\x1c.rollmesh.v1.GenerateRequest\x1a\x1d.rollmesh.v1.GenerateResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18rollmesh/v1/policy.proto\x12\x0brollmesh.v1\x1a\x17rollmesh/v1/trace.proto\"\x17\n\x15\x44\x65scribePolicyRequest\"?\n\x16\x44\x65scribePolicyResponse\x12\r\n\x05model\x18\x01 \x01(\t\x12\x16\n\x0e\x63ontext_length\x18\x02 \x01(\r\"\xd4\x01\n\x0fGenerateRequest\x12\x12\n\nprompt_ids\x18\x01 \x03(\r\x12\'\n\x08sampling\x18\x02 \x01(\x0b\x32\x15.rollmesh.v1.Sampling\x12\x0c\n\x04seed\x18\x03 \x01(\r\x12\x10\n\x08stop_ids\x18\x04 \x03(\r\x12\"\n\x06images\x18\x05 \x03(\x0b\x32\x12.rollmesh.v1.Image\x12\x14\n\x0cimage_chunks\x18\x06 \x03(\x0c\x12\x19\n\x0c\x65xperts_from\x18\x07 \x01(\rH\x00\x88\x01\x01\x42\x0f\n\r_experts_from\"\xf5\x02\n\x10GenerateResponse\x12\x11\n\ttoken_ids\x18\x01 \x03(\r\x12\x10\n\x08logprobs\x18\x02 \x03(\x02\x12#\n\x04kept\x18\x03 \x01(\x0b\x32\x15.rollmesh.v1.KeptSets\x12\x30\n\rfinish_reason\x18\x04 \x01(\x0e\x32\x19.rollmesh.v1.FinishReason\x12.\n\x0clogprob_kind\x18\x05 \x01(\x0e\x32\x18.rollmesh.v1.LogprobKind\x12\x14\n\x0cserver_label\x18\x06 \x01(\t\x12\x1b\n\x0epolicy_version\x18\x07 \x01(\x04H\x00\x88\x01\x01\x12\x12\n\nprompt_ids\x18\x08 \x03(\r\x12.\n\x0cplaceholders\x18\t \x03(\x0b\x32\x18.rollmesh.v1.Placeholder\x12+\n\x0erouted_experts\x18\n \x03(\x0b\x32\x13.rollmesh.v1.TensorB\x11\n\x0f_policy_version2\xb7\x01\n\rPolicyService\x12Y\n\x0e\x44\x65scribePolicy\x12\".rollmesh.v1.DescribePolicyRequest\x1a#.rollmesh.v1.DescribePolicyResponse\x12K\n\x08Generate\x12\x1c.rollmesh.v1.GenerateRequest\x1a\x1d.rollmesh.v1.GenerateResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,10 +26,10 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_DESCRIBEPOLICYREQUEST']._serialized_end=89
   _globals['_DESCRIBEPOLICYRESPONSE']._serialized_start=91
   _globals['_DESCRIBEPOLICYRESPONSE']._serialized_end=154
-  _globals['_GENERATEREQUEST']._serialized_start=156
-  _globals['_GENERATEREQUEST']._serialized_end=266
-  _globals['_GENERATERESPONSE']._serialized_start=269
-  _globals['_GENERATERESPONSE']._serialized_end=481
-  _globals['_POLICYSERVICE']._serialized_start=484
-  _globals['_POLICYSERVICE']._serialized_end=667
+  _globals['_GENERATEREQUEST']._serialized_start=157
+  _globals['_GENERATEREQUEST']._serialized_end=369
+  _globals['_GENERATERESPONSE']._serialized_start=372
+  _globals['_GENERATERESPONSE']._serialized_end=745
+  _globals['_POLICYSERVICE']._serialized_start=748
+  _globals['_POLICYSERVICE']._serialized_end=931
 # @@protoc_insertion_point(module_scope)

@@ -59,7 +59,7 @@ class Plugin(_message.Message):
     def __init__(self, id: _Optional[str] = ..., settings_json: _Optional[str] = ..., source_hash: _Optional[str] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("key", "taskset", "source_hash", "class_name", "data_json", "prompt", "hooks", "limits", "image", "floor", "large", "build", "sandbox", "patch", "artifacts", "clean_grading", "follow_ups", "skills", "recorded_tools")
+    __slots__ = ("key", "taskset", "source_hash", "class_name", "data_json", "prompt", "hooks", "limits", "image", "floor", "large", "build", "sandbox", "patch", "artifacts", "clean_grading", "follow_ups", "skills", "recorded_tools", "mix_name")
     KEY_FIELD_NUMBER: _ClassVar[int]
     TASKSET_FIELD_NUMBER: _ClassVar[int]
     SOURCE_HASH_FIELD_NUMBER: _ClassVar[int]
@@ -79,6 +79,7 @@ class Task(_message.Message):
     FOLLOW_UPS_FIELD_NUMBER: _ClassVar[int]
     SKILLS_FIELD_NUMBER: _ClassVar[int]
     RECORDED_TOOLS_FIELD_NUMBER: _ClassVar[int]
+    MIX_NAME_FIELD_NUMBER: _ClassVar[int]
     key: str
     taskset: str
     source_hash: str
@@ -98,7 +99,8 @@ class Task(_message.Message):
     follow_ups: _containers.RepeatedCompositeFieldContainer[_trace_pb2.Message]
     skills: _containers.RepeatedScalarFieldContainer[str]
     recorded_tools: _containers.RepeatedCompositeFieldContainer[_trace_pb2.Tool]
-    def __init__(self, key: _Optional[str] = ..., taskset: _Optional[str] = ..., source_hash: _Optional[str] = ..., class_name: _Optional[str] = ..., data_json: _Optional[str] = ..., prompt: _Optional[_Iterable[_Union[_trace_pb2.Message, _Mapping]]] = ..., hooks: _Optional[_Iterable[_Union[Hook, _Mapping]]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., image: _Optional[str] = ..., floor: _Optional[float] = ..., large: _Optional[_Union[_trace_pb2.BlobRef, _Mapping]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., sandbox: _Optional[_Union[SandboxSpec, _Mapping]] = ..., patch: _Optional[_Union[PatchCapture, _Mapping]] = ..., artifacts: _Optional[_Iterable[str]] = ..., clean_grading: bool = ..., follow_ups: _Optional[_Iterable[_Union[_trace_pb2.Message, _Mapping]]] = ..., skills: _Optional[_Iterable[str]] = ..., recorded_tools: _Optional[_Iterable[_Union[_trace_pb2.Tool, _Mapping]]] = ...) -> None: ...
+    mix_name: str
+    def __init__(self, key: _Optional[str] = ..., taskset: _Optional[str] = ..., source_hash: _Optional[str] = ..., class_name: _Optional[str] = ..., data_json: _Optional[str] = ..., prompt: _Optional[_Iterable[_Union[_trace_pb2.Message, _Mapping]]] = ..., hooks: _Optional[_Iterable[_Union[Hook, _Mapping]]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., image: _Optional[str] = ..., floor: _Optional[float] = ..., large: _Optional[_Union[_trace_pb2.BlobRef, _Mapping]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., sandbox: _Optional[_Union[SandboxSpec, _Mapping]] = ..., patch: _Optional[_Union[PatchCapture, _Mapping]] = ..., artifacts: _Optional[_Iterable[str]] = ..., clean_grading: bool = ..., follow_ups: _Optional[_Iterable[_Union[_trace_pb2.Message, _Mapping]]] = ..., skills: _Optional[_Iterable[str]] = ..., recorded_tools: _Optional[_Iterable[_Union[_trace_pb2.Tool, _Mapping]]] = ..., mix_name: _Optional[str] = ...) -> None: ...
 
 class Build(_message.Message):
     __slots__ = ("dockerfile", "digest")

@@ -115,16 +115,36 @@ class Message(_message.Message):
     def __init__(self, role: _Optional[str] = ..., content: _Optional[str] = ..., reasoning: _Optional[str] = ..., tool_calls: _Optional[_Iterable[_Union[ToolCall, _Mapping]]] = ..., tool_call_id: _Optional[str] = ..., images: _Optional[_Iterable[_Union[Image, _Mapping]]] = ..., provider_json: _Optional[str] = ...) -> None: ...
 
 class Image(_message.Message):
-    __slots__ = ("media_type", "data", "url", "offset")
+    __slots__ = ("media_type", "data", "url", "offset", "blob")
     MEDIA_TYPE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     URL_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
+    BLOB_FIELD_NUMBER: _ClassVar[int]
     media_type: str
     data: bytes
     url: str
     offset: int
-    def __init__(self, media_type: _Optional[str] = ..., data: _Optional[bytes] = ..., url: _Optional[str] = ..., offset: _Optional[int] = ...) -> None: ...
+    blob: BlobRef
+    def __init__(self, media_type: _Optional[str] = ..., data: _Optional[bytes] = ..., url: _Optional[str] = ..., offset: _Optional[int] = ..., blob: _Optional[_Union[BlobRef, _Mapping]] = ...) -> None: ...
+
+class Placeholder(_message.Message):
+    __slots__ = ("start", "end")
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    start: int
+    end: int
+    def __init__(self, start: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...
+
+class Tensor(_message.Message):
+    __slots__ = ("dtype", "shape", "data")
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    data: bytes
+    def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class ToolCall(_message.Message):
     __slots__ = ("id", "name", "arguments")
@@ -155,7 +175,7 @@ class ToolResult(_message.Message):
     def __init__(self, message: _Optional[_Union[Message, _Mapping]] = ..., is_error: bool = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("id", "parent", "message", "sampled", "tools", "token_ids", "mask", "is_content", "logprobs", "kept", "fork", "replayed")
+    __slots__ = ("id", "parent", "message", "sampled", "tools", "token_ids", "mask", "is_content", "logprobs", "kept", "fork", "replayed", "placeholders")
     ID_FIELD_NUMBER: _ClassVar[int]
     PARENT_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
@@ -168,6 +188,7 @@ class Node(_message.Message):
     KEPT_FIELD_NUMBER: _ClassVar[int]
     FORK_FIELD_NUMBER: _ClassVar[int]
     REPLAYED_FIELD_NUMBER: _ClassVar[int]
+    PLACEHOLDERS_FIELD_NUMBER: _ClassVar[int]
     id: int
     parent: int
     message: Message
@@ -180,7 +201,16 @@ class Node(_message.Message):
     kept: KeptSets
     fork: Fork
     replayed: bool
-    def __init__(self, id: _Optional[int] = ..., parent: _Optional[int] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., sampled: bool = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., token_ids: _Optional[_Iterable[int]] = ..., mask: _Optional[_Iterable[bool]] = ..., is_content: _Optional[_Iterable[bool]] = ..., logprobs: _Optional[_Iterable[float]] = ..., kept: _Optional[_Union[KeptSets, _Mapping]] = ..., fork: _Optional[_Union[Fork, str]] = ..., replayed: bool = ...) -> None: ...
+    placeholders: _containers.RepeatedCompositeFieldContainer[Placeholder]
+    def __init__(self, id: _Optional[int] = ..., parent: _Optional[int] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., sampled: bool = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., token_ids: _Optional[_Iterable[int]] = ..., mask: _Optional[_Iterable[bool]] = ..., is_content: _Optional[_Iterable[bool]] = ..., logprobs: _Optional[_Iterable[float]] = ..., kept: _Optional[_Union[KeptSets, _Mapping]] = ..., fork: _Optional[_Union[Fork, str]] = ..., replayed: bool = ..., placeholders: _Optional[_Iterable[_Union[Placeholder, _Mapping]]] = ...) -> None: ...
+
+class Routing(_message.Message):
+    __slots__ = ("node", "experts")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    EXPERTS_FIELD_NUMBER: _ClassVar[int]
+    node: int
+    experts: Tensor
+    def __init__(self, node: _Optional[int] = ..., experts: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
 
 class KeptSets(_message.Message):
     __slots__ = ("sizes", "token_ids")

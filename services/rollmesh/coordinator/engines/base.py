@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import ClassVar, Protocol
 
 from rollmesh import v1 as pb
@@ -51,11 +52,26 @@ class Request:
     """What an aborted request had sampled so far. It follows the prompt."""
     relay: Relay | None = None
     """Set when the agent speaks the engine's own dialect."""
+    experts_from: int | None = None
+    """Asks for the routed experts of every position from this one on."""
 
     @property
     def tail_ids(self) -> list[int]:
         """The ids after those of the prompt's nodes."""
         return [*self.prompt.rendering.generation_prompt.ids, *self.sampled]
+
+    @property
+    def sent_ids(self) -> list[int]:
+        """All that the server is to be sent, with each image as the template writes it."""
+        return [*chain.from_iterable(v.sent_ids for v in self.prompt.path), *self.tail_ids]
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """A prompt with images, as the model read it."""
+
+    ids: Sequence[int]
+    placeholders: Sequence[pb.Placeholder]
 
 
 @dataclass
@@ -70,6 +86,12 @@ class Reply:
     kept: pb.KeptSets | None = None
     versions: list[pb.VersionSpan] = field(default_factory=list)
     """The server's own labels, if it gives any."""
+    policy_version: int | None = None
+    """From a server that knows it."""
+    expansion: Expansion | None = None
+    """Required when the prompt has images."""
+    experts: list[pb.Tensor] = field(default_factory=list)
+    """Blocks of rows, for each position from `experts_from` to the last but one."""
     body: Json | None = None
     """The answer to a relay, as the server wrote it."""
 
@@ -78,6 +100,7 @@ class Engine(Protocol):
     """An entry point in `rollmesh.engines` is called with the run's Model, and gives one."""
 
     has_tokens: ClassVar[bool]
+    takes_images: ClassVar[bool]
     dialect: ClassVar[str]
     """The one whose requests it can relay, if any."""
 

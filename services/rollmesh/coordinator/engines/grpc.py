@@ -32,6 +32,7 @@ _ERRORS = {
 
 class GrpcEngine:
     has_tokens: ClassVar[bool] = True
+    takes_images: ClassVar[bool] = False
     dialect: ClassVar[str] = ""
 
     def __init__(self, model: pb.Model) -> None:

@@ -23,6 +23,7 @@ _STREAMING = ("stream", "stream_options")
 
 class MessageEngine(HttpEngine):
     has_tokens: ClassVar[bool] = False
+    takes_images: ClassVar[bool] = True
     _route: ClassVar[str]
     _relayed_headers: ClassVar[tuple[str, ...]]
     """Their beginnings. An agent has no say in the key, or in whose account pays."""

@@ -15,6 +15,7 @@ _NO_MODEL = "A replay calls no model"
 
 class ReplayEngine:
     has_tokens: ClassVar[bool] = False  # those of a replay come from the renderer alone
+    takes_images: ClassVar[bool] = False  # with no server to expand them, as tokens
     dialect: ClassVar[str] = ""
 
     def __init__(self, model: pb.Model) -> None:

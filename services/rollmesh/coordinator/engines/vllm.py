@@ -22,6 +22,7 @@ _NOT_A_NUMBER = -9999.0
 
 class VllmEngine(HttpEngine):
     has_tokens: ClassVar[bool] = True
+    takes_images: ClassVar[bool] = False
     dialect: ClassVar[str] = ""
 
     async def generate(self, endpoint: str, request: Request) -> Reply:

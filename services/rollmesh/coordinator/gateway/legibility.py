@@ -10,6 +10,7 @@ from dataclasses import replace
 from rollmesh import v1 as pb
 from rollmesh.coordinator.desk import Desk
 from rollmesh.coordinator.dialects.base import Incoming
+from rollmesh.coordinator.tracer import Tracer
 from rollmesh.core.errors import InputError
 from rollmesh.core.messages import message_from_parts, parts_of
 
@@ -32,13 +33,13 @@ def legible(incoming: Incoming, dialect: str, desk: Desk) -> Incoming:
         originals = [None if m.role in ("user", "tool") else original for m, original in pairs]
         return replace(incoming, originals=originals)
     elif tracer.has_tokens:
-        later = map(_without_images, messages[replied:])
+        later = (_as_seen(message, tracer) for message in messages[replied:])
         return replace(incoming, messages=[*messages[:replied], *later])
     return incoming
 
 
-def _without_images(message: pb.Message) -> pb.Message:
-    if not message.images or message.role == "assistant":
+def _as_seen(message: pb.Message, tracer: Tracer) -> pb.Message:
+    if not message.images or message.role == "assistant" or tracer.sees_images(message.role):
         return message
     parts = (part if isinstance(part, str) else UNSEEN_IMAGE for part in parts_of(message))
     noted = message_from_parts(message.role, parts)

@@ -41,8 +41,18 @@ class Renderer(Protocol):
     @property
     def stop_ids(self) -> Sequence[int]: ...
 
+    @property
+    def image_ids(self) -> Sequence[int]:
+        """The control tokens that it writes for an image."""
+
     def check_tools(self) -> None:
         """Raise InputError if a run with tools cannot work."""
+
+    def check_images(self, role: str) -> None:
+        """Raise InputError if a message with this role cannot have images.
+
+        `render` writes an image as the template does, for the model server to expand.
+        """
 
     def is_quick(self, messages: Sequence[pb.Message], replies: Sequence[StoredReply]) -> bool:
         """Whether `render` is too short to be worth a thread."""

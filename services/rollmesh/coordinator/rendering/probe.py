@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -110,6 +111,24 @@ def tool_problem(template: Template, turns: Turns, vocabulary: Vocabulary) -> st
     if [(c.name, c.arguments) for c in calls] != [(_TOOL.name, json.dumps(_ARGUMENTS))]:
         return "writes tool calls in a form other than <tool_call>, which rollmesh cannot read"
     return None
+
+
+def image_tokens(template: Template, vocabulary: Vocabulary, role: str) -> set[str]:
+    """The control tokens that it writes for an image in such a message. None if it cannot."""
+    before, message = {
+        "system": ([], _SYSTEM),
+        "user": ([], _QUESTION),
+        "tool": ([_QUESTION, _CALL], _RESULT),
+    }[role]
+    after, tools = [_QUESTION] * (role == "system"), [_TOOL] * (role == "tool")
+    shown = pb.Message(images=[pb.Image(offset=len(message.content))])
+    shown.MergeFrom(message)
+    try:
+        texts = [template.text([*before, m, *after], tools, prompt=True) for m in (shown, message)]
+    except InputError:
+        return set()
+    with_image, without = (Counter(vocabulary.armed_control.findall(text)) for text in texts)
+    return set(with_image - without) if message.content in texts[0] else set()
 
 
 def behaviour(template: Template, turns: Turns, *, with_tools: bool) -> Behaviour:

@@ -20,6 +20,7 @@ from rollmesh.core.errors import InputError
 from rollmesh.core.settings import json_object
 
 _QUICK_BYTES = 16_384
+_IMAGE_ROLES = ("system", "user", "tool")
 _OWN_TEMPLATE = "Give another with --chat-template (model.chat_template)."
 
 
@@ -55,6 +56,10 @@ class TemplateRenderer:
         self._turns = Turns(template, any_of(ids), vocabulary.armed_control)
         self._writer = Writer(template, self._turns, vocabulary)
 
+        marks = {role: probe.image_tokens(template, vocabulary, role) for role in _IMAGE_ROLES}
+        self._image_roles = {role for role in marks if marks[role]}
+        self.image_ids = sorted(filter(None, map(vocabulary.id_of, marks["user"])))
+
         self._tool_problem = probe.tool_problem(template, self._turns, vocabulary)
         behaviour = probe.behaviour(template, self._turns, with_tools=not self._tool_problem)
         if model.keep_reasoning and not (behaviour.bridges or behaviour.keeps_history):
@@ -66,6 +71,13 @@ class TemplateRenderer:
         if self._tool_problem:
             problem = f"The run has tools, but the chat template {self._tool_problem}."
             raise InputError(f"{problem} {_OWN_TEMPLATE}")
+
+    def check_images(self, role: str) -> None:
+        if role not in self._image_roles:
+            raise InputError(
+                f"The chat template has no place for an image in a message from the {role}. "
+                "Leave the image out, or use a vision model."
+            )
 
     def is_quick(self, messages: Sequence[pb.Message], replies: Sequence[StoredReply]) -> bool:
         first = replies[-1].index + 1 if replies and self.extends else 0
@@ -79,7 +91,9 @@ class TemplateRenderer:
     ) -> Rendering:
         if tools:
             self.check_tools()
-        _refuse_images(messages[replies[-1].index + 1 if replies else 0 :])
+        for message in messages[replies[-1].index + 1 if replies else 0 :]:
+            if message.images:
+                self.check_images(message.role)
         if self.extends and replies:
             reply: StoredReply | None = replies[-1]
             index = replies[-1].index
@@ -109,7 +123,8 @@ class TemplateRenderer:
         tools: Sequence[pb.Tool],
         note: _Note,
     ) -> list[int]:
-        _refuse_images([reply])
+        if reply.images:
+            self.check_images(reply.role)
         if reply.tool_calls or messages[-1].role == "tool":
             self.check_tools()  # a transcript may use tools without listing them
         return self._writer.ids(messages, tools, note.generation_prompt, reply)
@@ -172,14 +187,6 @@ class TemplateRenderer:
             else:
                 spans += own
         return spans
-
-
-def _refuse_images(messages: Sequence[pb.Message]) -> None:
-    if role := next((message.role for message in messages if message.images), None):
-        raise InputError(
-            f"A message from the {role} has an image, and rollmesh cannot turn images into tokens. "
-            "Leave the image out, or use an engine without tokens, such as `--engine chat`."
-        )
 
 
 def _still_says(written: str, reply: pb.Message, sampled: str) -> bool:

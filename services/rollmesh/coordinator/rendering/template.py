@@ -4,7 +4,7 @@ import datetime
 import json
 import re
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -15,16 +15,17 @@ import jinja2.sandbox
 from rollmesh import v1 as pb
 from rollmesh.coordinator.rendering.vocabulary import Vocabulary
 from rollmesh.core.errors import InputError
-from rollmesh.core.messages import arguments_object, message_to_dict, tool_to_dict
+from rollmesh.core.messages import arguments_object, message_to_dict, parts_of, tool_to_dict
 
 Span = tuple[int, int]
 Mark = Callable[[str, int], str]
 
-# Both are digits, which come through tojson, trim, upper and the like unchanged.
+# These are digits, which come through tojson, trim, upper and the like unchanged.
 _SHIELD = str(10**24 + secrets.randbelow(10**24))
 _MARK = str(2 * 10**24 + secrets.randbelow(10**24))
-_MARKED = re.compile(rf"{_MARK}(\d{{8}})([01])")
-_FIELDS = 3  # reasoning, content and the name of a call
+_IMAGE = str(3 * 10**24 + secrets.randbelow(10**24))
+_MARKED = re.compile(rf"{_MARK}(\d{{14}})([01])")
+_FIELDS = 10**6  # reasoning, the name of a call, and each text between the images
 _FLAGS = re.compile(r"\{%([-+]?)\s*(end)?generation\s*([-+]?)%\}")
 
 
@@ -115,17 +116,23 @@ class Template:
                 rows[-1]["content"] += f"\n\n{row['content']}"
             else:
                 rows.append(row)
-        for row in rows if self.wants_parts else ():
-            row["content"] = [{"type": "text", "text": row["content"]}]
+        for row in rows:
+            if _IMAGE in row["content"]:
+                row["content"] = list(_parts(row["content"]))
+            elif self.wants_parts:
+                row["content"] = [{"type": "text", "text": row["content"]}]
         return rows
 
     def _row(self, message: pb.Message, first_field: int, mark: Mark) -> dict[str, Any]:
-        row = message_to_dict(message)
-        content = self._shield(message.content)
-        if content or not message.tool_calls:
-            content = mark(content, first_field + 1)
-        if reasoning := row.pop("reasoning_content", None):
-            reasoning = mark(self._shield(reasoning), first_field)
+        row = message_to_dict(pb.Message(role=message.role, tool_calls=message.tool_calls))
+        content = "".join(
+            mark(self._shield(part), field) if isinstance(part, str) else _IMAGE
+            for field, part in enumerate(parts_of(message), first_field + 2)
+        )
+        if not (content or message.tool_calls):
+            content = mark("", first_field + 2)
+        if message.reasoning:
+            reasoning = mark(self._shield(message.reasoning), first_field)
             if self.reasoning_field:
                 row[self.reasoning_field] = reasoning
             else:
@@ -136,10 +143,18 @@ class Template:
         for call, written in zip(message.tool_calls, row.get("tool_calls", ()), strict=True):
             written["id"] = self._shield(call.id)
             written["function"] = {
-                "name": mark(self._shield(call.name), first_field + 2),
+                "name": mark(self._shield(call.name), first_field + 1),
                 "arguments": self._shield_json(arguments_object(call)),
             }
         return row
+
+
+def _parts(content: str) -> Iterator[dict[str, str]]:
+    for index, text in enumerate(content.split(_IMAGE)):
+        if index:
+            yield {"type": "image"}
+        if text:
+            yield {"type": "text", "text": text}
 
 
 def _unmarked(text: str, field: int) -> str:
@@ -147,7 +162,7 @@ def _unmarked(text: str, field: int) -> str:
 
 
 def _mark_whole(text: str, field: int) -> str:
-    return f"{_MARK}{field:08}0{text}{_MARK}{field:08}1"
+    return f"{_MARK}{field:014}0{text}{_MARK}{field:014}1"
 
 
 def _mark_stripped(text: str, field: int) -> str:
