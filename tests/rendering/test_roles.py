@@ -64,5 +64,5 @@ def test_an_image_is_refused_and_never_dropped(tokenizers, kind):
     seen = pb.Message(role="tool", images=[pb.Image(media_type="image/png", data=b"png")])
     note = renderer.render([user("Look.")], [], []).note
     for replies in ([], [StoredReply(1, renderer.stop_ids, note)]):
-        with pytest.raises(InputError, match="from the tool no place for an image"):
+        with pytest.raises(InputError, match="image in a message from the tool"):
             renderer.render([user("Look."), pb.Message(role="assistant"), seen], [], replies)
