@@ -8,7 +8,7 @@ import grpc
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import Unavailable
-from rollmesh.core.images import images_in, put_back_images
+from rollmesh.core.images import images_in, messages_in, put_back_images
 from rollmesh.rpc.connect import make_stub, open_blocking_channel
 from rollmesh.rpc.sizes import batches
 from rollmesh.v1.coordinator_pb2_grpc import CoordinatorServiceStub
@@ -93,9 +93,9 @@ class Client:
         if item.HasField("large"):
             item = item.FromString(self.read_blob(item.large))
         if isinstance(item, pb.Event):
-            blobs = [image.blob for image in images_in(item) if image.HasField("blob")]
+            blobs = [image.blob for image in images_in(messages_in(item)) if image.blob.sha256]
             images = {blob.sha256: self.read_blob(blob) for blob in blobs}
-            put_back_images(item, images.__getitem__)
+            put_back_images(messages_in(item), images.__getitem__)
         return item
 
 

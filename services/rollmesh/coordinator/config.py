@@ -16,7 +16,9 @@ from rollmesh.core.errors import InputError, NotReady
 
 LOCAL = "local:"
 MAX_CONFIG_BYTES = 256 << 10
-_DEFAULTS = pb.RunConfig(concurrency=64, retries=pb.Retries(call=4, episode=2))
+_DEFAULTS = pb.RunConfig(
+    concurrency=64, advantages=pb.ADVANTAGES_MEAN, retries=pb.Retries(call=4, episode=2)
+)
 _CHANGEABLE = (
     "concurrency",
     "model.endpoints",

@@ -89,6 +89,8 @@ class Graph:
         for message in messages:
             if message.role not in ROLES:
                 raise unknown("role", message.role, ROLES)
+            if any(image.HasField("blob") for image in message.images):
+                raise InputError("An image in a request needs its `data` or a `url`, not a `blob`.")
         known = path_of(self.vertices[after - 1]) if after else []
         inherited = known[0].node.tools if known else ()
         if known and tools is not None and _tools_key(tools) != _tools_key(inherited):

@@ -78,7 +78,7 @@ class Judging:
             history = graph.resolve(0, call.messages, ())
             prompt = graph.plan(history, without_tokens(history))
             seed = next(self._seeds) % MAX_SEED
-            request = Request(prompt, call.sampling, seed, session=self._owner, cache_salt="")
+            request = Request(prompt, call.sampling, seed, session=self._owner)
             reply = (await self._model.complete(request, self._limits, Session())).reply
         except ContextOverflow as error:
             call.overflow = printable(f"The question is too long for the judge. {error}")

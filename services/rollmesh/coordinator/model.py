@@ -3,8 +3,9 @@
 import asyncio
 import random
 import time
+import zlib
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from rollmesh import v1 as pb
@@ -47,25 +48,21 @@ class Model:
         self._ledger = ledger
         self._own_policy = own_policy
         self._balancer = Endpoints()
-        self._contexts: dict[str, int] = {}
+        self._context = 0
+        self._context_from: list[str] = []
         self._asking = asyncio.Lock()
         self._down_since: float | None = None
         self._seen_down = 0.0
 
-    async def context_length(self, limits: pb.Limits, session: Session) -> int:
-        """That of the session's endpoint. 0 if the server does not say."""
-
-        async def ask(endpoint: str) -> int:
-            if endpoint not in self._contexts:
-                models = await self.engine.models(endpoint)
-                named = models.get(self._ledger.run.config.model.name)
-                self._contexts[endpoint] = named or min(models.values(), default=0)
-            return self._contexts[endpoint]
-
-        if session.endpoint in self._contexts and session.endpoint in self._endpoints:
-            return self._contexts[session.endpoint]
-        async with self._asking:  # so that an endpoint is asked once, and not by every episode
-            return (await self._persist(ask, session, limits))[0]
+    async def context_length(self, limits: pb.Limits) -> int:
+        """0 if the server does not say. It is asked again when the endpoints change."""
+        async with self._asking:
+            if self._context_from != (endpoints := list(self._endpoints)):
+                models, _ = await self._persist(self.engine.models, Session(), limits)
+                name = self._ledger.run.config.model.name
+                self._context = models.get(name) or min(models.values(), default=0)
+                self._context_from = endpoints
+        return self._context
 
     async def complete(self, request: Request, limits: pb.Limits, session: Session) -> Answer:
         """One whole reply, however often the server aborts it. May raise ContextOverflow."""
@@ -100,8 +97,9 @@ class Model:
     async def _generate(self, request: Request, limits: pb.Limits, session: Session) -> Answer:
         async def once(endpoint: str) -> Reply:
             session.versions.append(version := self._ledger.run.policy_version)
+            salted = replace(request, cache_salt=self._cache_salt(min(session.versions)))
             try:
-                reply = await self.engine.generate(endpoint, request)
+                reply = await self.engine.generate(endpoint, salted)
             finally:
                 session.versions.remove(version)
             if self.engine.has_tokens:
@@ -113,6 +111,10 @@ class Model:
             return reply
 
         return Answer(*await self._persist(once, session, limits))
+
+    def _cache_salt(self, first_version: int) -> str:
+        """Another run's weights may have had the same number."""
+        return f"{zlib.crc32(self._ledger.run.id.encode()):08x}-policy-{first_version}"
 
     def _set_versions(self, reply: Reply, when_sent: int) -> None:
         for span in reply.versions:

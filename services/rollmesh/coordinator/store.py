@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import InputError, NotFound
-from rollmesh.core.images import images_in, put_back_images, take_out_images
+from rollmesh.core.images import images_in, messages_in, put_back_images, take_out_images
 from rollmesh.rpc.sizes import CHUNK_BYTES, MAX_PAYLOAD_BYTES, chunks, file_chunks
 
 FILE_NAME = "rollmesh.db"
@@ -51,7 +51,10 @@ class Row(NamedTuple):
 
     @classmethod
     def of(cls, run_id: str, event: pb.Event) -> "Row":
-        images = take_out_images(event := copy.copy(event)) if images_in(event) else {}
+        images = {}
+        if images_in(messages_in(event)):
+            event = copy.copy(event)
+            images = take_out_images(messages_in(event))
         kind, data = KINDS[str(event.WhichOneof("kind"))], event.SerializeToString()
         return cls(run_id, event.seq, kind, event.group_id, event.episode_id, data, images)
 
@@ -60,7 +63,9 @@ class Row(NamedTuple):
         return len(self.event) + sum(map(len, self.images.values()))
 
     def whole(self) -> pb.Event:
-        return put_back_images(pb.Event.FromString(self.event), self.images.__getitem__)
+        event = pb.Event.FromString(self.event)
+        put_back_images(messages_in(event), self.images.__getitem__)
+        return event
 
 
 class Reader:
@@ -133,7 +138,8 @@ class Reader:
     def whole(self, event: pb.Event) -> pb.Event:
         if event.HasField("large"):
             event = pb.Event.FromString(self.read_blob(event.large.sha256))
-        return put_back_images(event, self.read_blob)
+        put_back_images(messages_in(event), self.read_blob)
+        return event
 
     def read_blob(self, sha256: str) -> bytes:
         return b"".join(self.blob(sha256))

@@ -11,6 +11,7 @@ from rollmesh.coordinator.run import Run
 from rollmesh.coordinator.tasks import check_rows
 from rollmesh.core import settings
 from rollmesh.core.errors import Conflict, Full, InputError
+from rollmesh.core.images import put_back_images
 from rollmesh.core.mix import taskset_named
 from rollmesh.core.packing import MAX_KEY_CHARS
 from rollmesh.core.plugged import plugged_into, plugs_of
@@ -64,6 +65,8 @@ async def _whole_tasks(run: Run, given: Sequence[pb.Task]) -> list[pb.Task]:
         ]
     except DecodeError:
         raise InputError("The blob of a large task is not a serialized Task.") from None
+    for task in tasks:  # one that was copied from an event refers to its images
+        put_back_images([*task.prompt, *task.follow_ups], reader.read_blob)
     await check_rows(run.services.taskset, run.state.config, [t for t in tasks if not t.key])
     return tasks
 

@@ -55,7 +55,6 @@ class Tracer:
         self._wants_experts = ledger.run.config.model.routed_experts
         self._turns = 0
         self._cut_off_by: dict[int, str] = {}
-        self._cache_salt = f"policy-{ledger.run.policy_version}"
 
     @property
     def cut_off_by(self) -> str:
@@ -75,7 +74,7 @@ class Tracer:
         return self.graph.resolve(reply, (), None).messages
 
     async def answer(self, request: pb.ModelRequest, relay: Relay | None = None) -> Answered:
-        """May raise LimitReached or Failed. After an InputError, the trace is as it was."""
+        """May raise Stopped or Failed. After an InputError, the trace is as it was."""
         check_ranges(request.sampling, "sampling.")
         history = self.resolve(request)
         prompt = await self._plan(history)
@@ -83,12 +82,12 @@ class Tracer:
             if request.HasField("recorded"):
                 return await self._replay(prompt, history, request.recorded)
             return await self._call(prompt, request.sampling, relay)
-        except (LimitReached, ContextOverflow) as limit:
-            reason = str(limit) if isinstance(limit, LimitReached) else "context_limit"
-            if reason == "context_limit" and self._is_first(history):
-                raise _no_room(limit, prompt) from None
+        except (Stopped, ContextOverflow) as cause:
+            stop = cause if isinstance(cause, Stopped) else LimitReached("context_limit")
+            if str(stop) == "context_limit" and self._is_first(history):
+                raise _no_room(cause, prompt) from None
             self.trace.unanswered.extend(history.new)
-            raise LimitReached(reason) from None
+            raise stop from None
 
     async def count_tokens(self, request: pb.ModelRequest) -> int:
         """Exact on a token engine, and otherwise an estimate."""
@@ -104,7 +103,7 @@ class Tracer:
         """The tokens that a prompt and its reply may have. 0 if that is not known."""
         bounds = (
             self._limits.context,
-            await self._model.context_length(self._limits, self._session),
+            await self._model.context_length(self._limits),
         )
         return min(filter(None, bounds), default=0)
 
@@ -148,11 +147,11 @@ class Tracer:
             sampling,
             seed,
             session=f"{run.id}/{episode.id}/{episode.attempt}",
-            cache_salt=self._cache_salt,
             stop_ids=renderer.stop_ids if renderer else (),
             relay=relay,
             experts_from=routing.first_missing_row(prompt) if self._wants_experts else None,
         )
+        await self._ledger.log.room()
         answer = await self._model.complete(request, self._limits, self._session)
         if has_images:  # only now is it known how much room they take
             _, allowed = await self._sampling(prompt, wishes)

@@ -1,40 +1,37 @@
 """Images in events, which the store keeps once each, under the hash of their bytes."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from rollmesh import v1 as pb
 
 
 def blob_of(image: pb.Image) -> pb.BlobRef:
-    if image.HasField("blob"):
-        return image.blob
     return pb.BlobRef(sha256=hashlib.sha256(image.data).hexdigest(), size=len(image.data))
 
 
-def images_in(event: pb.Event) -> list[pb.Image]:
-    return [image for message in _messages(event) for image in message.images]
+def images_in(messages: Iterable[pb.Message]) -> list[pb.Image]:
+    return [image for message in messages for image in message.images]
 
 
-def take_out_images(event: pb.Event) -> dict[str, bytes]:
+def take_out_images(messages: Iterable[pb.Message]) -> dict[str, bytes]:
     """Leaves a reference in the place of each one's bytes, and returns those by their hashes."""
     taken = {}
-    for image in images_in(event):
-        if data := image.data:
+    for image in images_in(messages):
+        if not image.url:
             image.blob.CopyFrom(blob_of(image))
-            taken[image.blob.sha256], image.data = data, b""
+            taken[image.blob.sha256], image.data = image.data, b""
     return taken
 
 
-def put_back_images(event: pb.Event, read: Callable[[str], bytes]) -> pb.Event:
-    for image in images_in(event):
+def put_back_images(messages: Iterable[pb.Message], read: Callable[[str], bytes]) -> None:
+    for image in images_in(messages):
         if image.HasField("blob"):
             image.data = read(image.blob.sha256)
             image.ClearField("blob")
-    return event
 
 
-def _messages(event: pb.Event) -> Iterator[pb.Message]:
+def messages_in(event: pb.Event) -> Iterator[pb.Message]:
     match event.WhichOneof("kind"):
         case "node":
             yield event.node.message

@@ -94,7 +94,8 @@ def _append(sample: pb.Sample, node: pb.Node, call: pb.ModelCall | None, has_kep
 
 def parts(sample: pb.Sample) -> Iterator[pb.Sample]:
     """Merged in order, the parts are the sample again, but for `more`."""
-    if sample.ByteSize() <= _PART_BYTES:
+    # Measuring a message serializes it, which for routed experts would hold up the event loop.
+    if not sample.routed_experts and sample.ByteSize() <= _PART_BYTES:
         yield sample
         return
     for part, following in itertools.pairwise(itertools.chain(_pieces(sample), [None])):

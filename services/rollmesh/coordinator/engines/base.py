@@ -45,7 +45,7 @@ class Request:
     seed: int
     session: str
     """The same for a whole attempt, so that a router can keep it on one prefix cache."""
-    cache_salt: str
+    cache_salt: str = ""
     """Keeps a server from reusing a prefix that older weights computed."""
     stop_ids: Sequence[int] = ()
     sampled: Sequence[int] = ()
