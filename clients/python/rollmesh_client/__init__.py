@@ -11,6 +11,7 @@ from rollmesh.core.errors import (
     Unauthenticated,
     Unavailable,
 )
+from rollmesh_client.arrays import Packed, Padded, pack, pad
 from rollmesh_client.asynchronous import AsyncClient, AsyncRun
 from rollmesh_client.batches import Batch
 from rollmesh_client.blocking import Client, Run
@@ -28,9 +29,13 @@ __all__ = [
     "NotFound",
     "NotReady",
     "OutOfRange",
+    "Packed",
+    "Padded",
     "RollmeshError",
     "Run",
     "Sample",
     "Unauthenticated",
     "Unavailable",
+    "pack",
+    "pad",
 ]
