@@ -5,6 +5,7 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
+from rollmesh import v1 as pb
 from rollmesh.core.errors import RollmeshError, explain
 from rollmesh.policy.model import Decoding, Model
 from rollmesh.policy.reply import Reply
@@ -47,15 +48,21 @@ class Batcher:
     """Runs one batch at a time, oldest requests first, on a thread of its own."""
 
     def __init__(self, model: Model, max_rows: int, max_tokens: int = MAX_BATCH_TOKENS) -> None:
-        self._model = model
+        self.model = model
         self._max_rows = max_rows if model.allows_padding else 1
         self._max_tokens = max_tokens
         self._unfinished: dict[Reply, asyncio.Future[None]] = {}
         self._arrived = asyncio.Event()
+        self._unpaused = asyncio.Event()
+        self._unpaused.set()
+        self._decoding = asyncio.Lock()
+        self._refusal: RollmeshError | None = None
         self._thread = ThreadPoolExecutor(1, "rollmesh-policy")
 
     async def complete(self, reply: Reply) -> None:
         """Cancelling this frees the reply's row at the next step."""
+        if self._refusal:
+            raise self._refusal.with_traceback(None)
         self._unfinished[reply] = finished = asyncio.get_running_loop().create_future()
         self._arrived.set()
         try:
@@ -67,10 +74,31 @@ class Batcher:
         try:
             while True:
                 await self._gather()
-                if replies := self._admit():
-                    await self._decode(replies)
+                await self._unpaused.wait()
+                async with self._decoding:
+                    if replies := self._admit():
+                        await self._decode(replies)
         finally:
             await asyncio.to_thread(self._thread.shutdown)
+
+    async def pause(self) -> None:
+        """Returns once the weights may change. Replies that have begun end as aborted."""
+        self._unpaused.clear()
+        self._refusal = None
+        async with self._decoding:
+            for reply in [reply for reply in self._unfinished if reply.has_begun]:
+                reply.finish_reason = pb.FINISH_REASON_ABORT
+                self._release(reply)
+
+    async def resume(self, model: Model) -> None:
+        self.model = model
+        self._unpaused.set()
+
+    async def refuse(self, error: RollmeshError) -> None:
+        """In place of `resume`: every request gets the error, until the next pause."""
+        self._refusal = error
+        for reply in list(self._unfinished):
+            self._release(reply, error)
 
     async def _gather(self) -> None:
         """Wait for a request, and then for as long as more keep coming and there is room."""
@@ -96,8 +124,8 @@ class Batcher:
         lengths = [len(reply.token_ids) for reply in replies]
         logger.debug("A batch of %d, with prompt lengths %s", len(replies), lengths)
         try:
-            batch = Batch(self._model, replies)
-            while replies:
+            batch = Batch(self.model, replies)
+            while replies and self._unpaused.is_set():
                 await asyncio.get_running_loop().run_in_executor(self._thread, batch.step, replies)
                 for reply in replies:
                     if reply.finish_reason:
@@ -112,7 +140,7 @@ class Batcher:
 
     def _rows_at(self, width: int) -> int:
         # Padding can outlast the row that called for it, and some models break past their context.
-        if 0 < self._model.context_length < width:
+        if 0 < self.model.context_length < width:
             return 0
         return max(1, self._max_tokens // width)
 
@@ -123,4 +151,5 @@ class Batcher:
         if error:
             finished.set_exception(error)
         else:
+            reply.policy_version = self.model.version
             finished.set_result(None)

@@ -24,7 +24,7 @@ def load(name: str, device: str, dtype: str) -> Model:
         dtype = "float32"
     try:
         with _quietly():
-            source = _locate(name)
+            source = locate(name)
             model = Model(source, _read_weights(source, dtype).to(place))
             Decoding(model, [[0]]).start()  # fail now rather than on every call
     except Exception as error:
@@ -32,7 +32,7 @@ def load(name: str, device: str, dtype: str) -> Model:
     return model
 
 
-def _locate(name: str) -> str:
+def locate(name: str) -> str:
     """A Hub name or a full path: callers load the tokenizer by it, from another working folder."""
     folder = Path(name).expanduser()
     if name and folder.is_dir():

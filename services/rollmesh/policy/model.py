@@ -17,8 +17,9 @@ _CONTEXT_NAMES = ("max_position_embeddings", "max_seq_len")
 class Model:
     """A causal language model that is already loaded and in eval mode. It is never changed."""
 
-    def __init__(self, name: str, module: Any) -> None:
+    def __init__(self, name: str, module: Any, version: int | None = None) -> None:
         self.name = name
+        self.version = version
         self.module = module
         self.vocabulary_size: int = module.get_input_embeddings().num_embeddings
         self.context_length = _context_length(module.config.get_text_config(decoder=True))

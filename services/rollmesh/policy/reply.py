@@ -15,6 +15,7 @@ class Reply:
         self.token_ids = list(request.prompt_ids)
         """The prompt, then what has been drawn."""
         self.finish_reason = pb.FINISH_REASON_UNSPECIFIED
+        self.policy_version: int | None = None
         self._sampler = Sampler(request.sampling, request.seed, self.token_ids)
         self._stop_ids = frozenset(request.stop_ids)
         self._max_length = min(
@@ -22,6 +23,10 @@ class Reply:
             context_length or math.inf,
         )
         self._draws: list[Draw] = []
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._draws)
 
     def advance(self, logits: Logits) -> None:
         draw = self._sampler.draw(logits)
@@ -51,4 +56,5 @@ class Reply:
             finish_reason=self.finish_reason,
             logprob_kind=self._sampler.logprob_kind,
             server_label=server_label,
+            policy_version=self.policy_version,
         )

@@ -13,13 +13,18 @@ async def serve(
     listener: Listener, model: str, device: str = "auto", dtype: str = "auto", max_batch: int = 32
 ) -> AsyncIterator[str]:
     """Load a model from the Hub or a folder, then serve it while the block runs."""
-    if max_batch < 1:
-        raise InputError(f"max_batch must be at least 1, not {max_batch}.")
+    check_max_batch(max_batch)
     for package in ("torch", "transformers"):
         await asyncio.to_thread(require, package, "local")
+    from rollmesh.policy.batcher import Batcher
     from rollmesh.policy.loading import load
     from rollmesh.policy.service import serve_model
 
     loaded = await asyncio.to_thread(load, model, device, dtype)
-    async with serve_model(listener, loaded, max_batch) as address:
+    async with serve_model(listener, Batcher(loaded, max_batch)) as address:
         yield address
+
+
+def check_max_batch(max_batch: int) -> None:
+    if max_batch < 1:
+        raise InputError(f"max_batch must be at least 1, not {max_batch}.")

@@ -18,9 +18,8 @@ MAX_REQUEST_BYTES = 8 << 20
 
 
 @asynccontextmanager
-async def serve_model(listener: Listener, model: Model, max_batch: int) -> AsyncIterator[str]:
-    batcher = Batcher(model, max_batch)
-    service = PolicyService(model, batcher)
+async def serve_model(listener: Listener, batcher: Batcher) -> AsyncIterator[str]:
+    service = PolicyService(batcher)
     async with (
         running(batcher.run()),
         serving("PolicyService", add_PolicyServiceServicer_to_server, service, listener) as address,
@@ -29,9 +28,12 @@ async def serve_model(listener: Listener, model: Model, max_batch: int) -> Async
 
 
 class PolicyService:
-    def __init__(self, model: Model, batcher: Batcher) -> None:
-        self._model = model
+    def __init__(self, batcher: Batcher) -> None:
         self._batcher = batcher
+
+    @property
+    def _model(self) -> Model:
+        return self._batcher.model
 
     async def DescribePolicy(
         self, request: pb.DescribePolicyRequest, context: Context
