@@ -83,11 +83,13 @@ def test_an_aborted_reply_is_continued_and_each_span_has_its_version(new_run, mo
     first, second = model.calls
     assert second.prompt_ids == [*first.prompt_ids, 70, 71]
     assert second.body["sampling_params"]["max_tokens"] == 8
-    assert first.body["cache_salt"] == second.body["cache_salt"] == "policy-3"
+    assert first.body["cache_salt"] == second.body["cache_salt"]
     (sample,) = samples_of(run)
     assert sample.logprobs[sample.mask].tolist() == first.logprobs + second.logprobs
     spans = [(s.end - s.start, s.policy_version, s.server_label) for s in sample.sampled_spans]
     assert spans == [(2, 3, ""), (2, 4, "new")]
+    assert sample.policy_version == 3
+    assert sample.policy_versions.tolist() == [-1] * len(first.prompt_ids) + [3, 3, 4, 4]
 
 
 def test_weights_that_change_within_one_request_give_two_versions(new_run, model):

@@ -57,6 +57,7 @@ def summary_text(figures: Mapping[str, Any]) -> str:
                 f"{mean:.3f}" + ("" if error is None else f" ± {error:.3f} (standard error)"),
             ),
             ("pass@k", _pairs({f"@{k}": value for k, value in figures["pass_at"].items()}, ".3f")),
+            ("mix", _pairs({n: each["reward_mean"] for n, each in figures["mix"].items()}, ".3f")),
             ("rewards", _pairs(figures["rewards"], ".3f")),
             ("metrics", _pairs(figures["metrics"], ".3f")),
             ("stopped", _pairs(figures["stop_reasons"], ",")),

@@ -81,6 +81,7 @@ class Summary:
             "rewards": defaultdict(Mean),
             "metrics": defaultdict(Mean),
         }
+        self._mix: defaultdict[str, Mean] = defaultdict(Mean)
         self._phases = {phase: Mean() for phase in PHASES}
         self._stop_reasons: Counter[str] = Counter()
         self._usage: Counter[str] = Counter(prompt=0, completion=0, calls=0)
@@ -112,6 +113,10 @@ class Summary:
             "reward_stderr": self._groups.standard_error,
             "pass_at": {str(k): mean.value for k, mean in sorted(self._passes.items())},
             **{kind: _values(means) for kind, means in self._scores.items()},
+            "mix": {
+                name: {"scored": mean.count, "reward_mean": mean.value}
+                for name, mean in sorted(self._mix.items())
+            },
             "stop_reasons": dict(self._stop_reasons.most_common()),
             "failures": sorted(self._failures.values(), key=lambda failure: -failure["count"]),
             "warnings": list(self._warnings.values()),
@@ -164,6 +169,8 @@ class Summary:
         if not rewards:
             return
         self._groups.add(sum(rewards), len(rewards))
+        for reward in rewards if group.mix_name else ():
+            self._mix[group.mix_name].add(reward)
         # Weights such as 0.7 + 0.2 + 0.1 fall just short of their sum.
         misses = sum(reward < self._pass_reward - 1e-9 for reward in rewards)
         for k in {len(group.episodes), *(2**power for power in range(11))}:
