@@ -24,6 +24,8 @@ RunId = Annotated[str | None, Option("--run", metavar="ID", help="Which run, if 
 PassReward = Annotated[float, Option(help="The reward that pass@k counts as a pass.")]
 Server = Annotated[str | None, Option(metavar="ADDRESS", help="Use a running coordinator.")]
 AsJson = Annotated[bool, Option("--json", help="Print the summary as one object.")]
+Device = Annotated[str, Option(help="For the model: cpu, cuda, cuda:1 ...")]
+Dtype = Annotated[str, Option(help="For the model: float32, bfloat16 ...")]
 Texts = list[str] | None  # flags are lists so that giving one twice can be refused
 
 
@@ -51,7 +53,7 @@ def evaluate(
         Texts, Option(metavar="URL", help="The model server, ending in /v1. May be repeated.")
     ] = None,
     engine: Annotated[
-        Texts, Option(metavar="ID", help="chat (default), responses, anthropic, vllm or grpc.")
+        Texts, Option(metavar="ID", help="chat (default), vllm, sglang ... See `rollmesh list`.")
     ] = None,
     tokenizer: Annotated[
         Texts, Option(metavar="NAME_OR_DIR", help="For a token engine. Default: the model's name.")
@@ -143,8 +145,8 @@ def serve(
     model: Annotated[
         str | None, Option("-m", "--model", metavar="local:NAME", help="Also serve this model.")
     ] = None,
-    device: Annotated[str, Option(help="For the model: cpu, cuda, cuda:1 ...")] = "auto",
-    dtype: Annotated[str, Option(help="For the model: float32, bfloat16 ...")] = "auto",
+    device: Device = "auto",
+    dtype: Dtype = "auto",
     max_batch: Annotated[int, Option(min=1, help="The model's requests at once.")] = 32,
     workers: Annotated[int, Option(min=1, help="Processes that episodes share.")] = 1,
     max_workers: Annotated[int, Option(min=1, help="Counting those that one job has.")] = 32,
@@ -224,6 +226,32 @@ def export(
     from rollmesh.cli import export
 
     export.export(folder, run, format, rescoring)
+
+
+@app.command()
+def audit(
+    folder: Folder,
+    model: Annotated[
+        str | None,
+        Option("-m", "--model", metavar="MODEL", help="A Hugging Face model. Default: the run's."),
+    ] = None,
+    tolerance: Annotated[float, Option(metavar="T", help="For each token's logprob.")] = 0.01,
+    episodes: Annotated[
+        int | None, Option("-n", min=1, metavar="EPISODES", help="Default: all.")
+    ] = None,
+    policy_version: Annotated[
+        int | None, Option(min=0, metavar="N", help="That of MODEL. Default: the run's oldest.")
+    ] = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    run: RunId = None,
+    as_json: AsJson = False,
+) -> None:
+    """Recompute a stored run's logprobs. Exits with 0 if they all agree, and 1 if not."""
+    from rollmesh.cli.audit.command import Options, audit
+
+    options = Options(model, tolerance, episodes, policy_version, device, dtype)
+    raise typer.Exit(audit(folder, run, options, as_json=as_json))
 
 
 @app.command()

@@ -1,0 +1,1 @@
+"""`rollmesh audit`: do a run's stored logprobs follow from its stored tokens?"""
