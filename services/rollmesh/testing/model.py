@@ -1,10 +1,9 @@
-"""A scripted model server, with the three message APIs and vLLM's token route."""
+"""A scripted model server, with the three message APIs and one server's token route."""
 
 import asyncio
 import inspect
-import json
-import re
 import threading
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -14,18 +13,19 @@ from tokenizers import Tokenizer
 
 from rollmesh.testing.apis import anthropic, chat, responses
 from rollmesh.testing.apis.base import Api, Invalid
+from rollmesh.testing.apis.tokens import TokenApi
+from rollmesh.testing.apis.vllm import PrimeRl, Vllm
 from rollmesh.testing.script import Answer, Call, Json, Script
 
 _APIS: dict[str, Api] = {"chat/completions": chat, "responses": responses, "messages": anthropic}
-_TURN = re.compile(r"<\|im_start\|>(\w+)\n(.*?)<\|im_end\|>", re.DOTALL)
-_RESULT = re.compile(r"<tool_response>\n(.*)\n</tool_response>", re.DOTALL)
-_TOOL = re.compile(r'\{"type": "function", "function": \{"name": "([^"]*)"')
+_SERVERS: dict[str, type[TokenApi]] = {"vllm": Vllm, "prime-rl": PrimeRl}
 
 
 class FakeModel:
     """Serves on loopback from a thread of its own, inside a `with` block.
 
-    Give it the folder from `write_tokenizer` for the token route. `calls` is its request log.
+    Give it the folder from `write_tokenizer` for the token route of `server`. With `experts`,
+    the layers and the choices in each, that route gives `routed_experts`. `calls` is the log.
     """
 
     def __init__(
@@ -35,12 +35,17 @@ class FakeModel:
         *,
         port: int = 0,
         context: int = 1 << 22,
+        server: str = "vllm",
+        experts: tuple[int, int] | None = None,
     ) -> None:
         self.script = script
         self.port = port
         self.calls: list[Call] = []
         self._context = context
-        self._folder = tokenizer
+        self._tokens: TokenApi | None = None
+        if tokenizer:
+            loaded = Tokenizer.from_file(str(tokenizer / "tokenizer.json"))
+            self._tokens = _SERVERS[server](loaded, context, experts)
 
     @property
     def url(self) -> str:
@@ -63,10 +68,12 @@ class FakeModel:
         app = web.Application(client_max_size=1 << 30)
         app.router.add_get("/v1/models", self._models)
         for route, api in _APIS.items():
-            app.router.add_post(f"/v1/{route}", partial(self._message, api))
-        if self._folder:
-            self._tokenizer = Tokenizer.from_file(str(self._folder / "tokenizer.json"))
-            app.router.add_post("/inference/v1/generate", self._generate)
+            app.router.add_post(f"/v1/{route}", partial(self._generate, api))
+        if tokens := self._tokens:
+            app.router.add_post(tokens.route, partial(self._generate, tokens))
+            for route, answer in tokens.other_routes().items():
+                method, path = route.split()
+                app.router.add_route(method, path, partial(_look_up, answer))
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=4096).start()
@@ -76,7 +83,7 @@ class FakeModel:
         name = "max_input_tokens" if "anthropic-version" in request.headers else "max_model_len"
         return web.json_response({"data": [{"id": "fake", name: self._context}]})
 
-    async def _message(self, api: Api, request: web.Request) -> web.Response:
+    async def _generate(self, api: Api, request: web.Request) -> web.Response:
         call = Call([], await request.json(), request.headers)
         try:
             api.read(call)
@@ -86,38 +93,6 @@ class FakeModel:
         if answer.status != 200:
             return _refuse(api, answer)
         return _respond(answer, api.write(call, answer))
-
-    async def _generate(self, request: web.Request) -> web.Response:
-        body = await request.json()
-        prompt_length, budget = len(body["token_ids"]), body["sampling_params"]["max_tokens"]
-        if prompt_length >= self._context:
-            overflow = "The decoder prompt is longer than the maximum model length."
-            return _refuse(chat, Answer(overflow, status=400))
-        prompt = self._tokenizer.decode(body["token_ids"], skip_special_tokens=False)
-        turns = _TURN.findall(prompt)
-        results = ((_RESULT.fullmatch(text), role, text) for role, text in turns)
-        messages = [
-            ("tool", result[1]) if result else (role, text) for result, role, text in results
-        ]
-        call = Call(
-            messages, body, request.headers, _TOOL.findall(prompt.partition("<|im_end|>")[0])
-        )
-        answer = await self._ask(call)
-        if answer.status != 200:
-            return _refuse(chat, answer)
-        ids = self._encode(answer) if answer.ids is None else list(answer.ids)
-        call.sampled_ids = ids[: min(budget, self._context - prompt_length)]
-        # Each depends on its place, and is exact in float32.
-        call.logprobs = [
-            -((prompt_length + i + id) % 512) / 64 for i, id in enumerate(call.sampled_ids)
-        ]
-        entries = zip(call.sampled_ids, call.logprobs, strict=True)
-        choice = {
-            "token_ids": call.sampled_ids,
-            "logprobs": {"content": [{"token_id": id, "logprob": value} for id, value in entries]},
-            "finish_reason": "length" if call.sampled_ids != ids else answer.finish_reason,
-        }
-        return _respond(answer, {"choices": [choice], "usage": {"prompt_tokens": prompt_length}})
 
     async def _ask(self, call: Call) -> Answer:
         self.calls.append(call)
@@ -131,15 +106,9 @@ class FakeModel:
         call.answered = answer.status == 200
         return answer
 
-    def _encode(self, answer: Answer) -> list[int]:
-        calls = (
-            f'<tool_call>\n{{"name": {json.dumps(name)}, "arguments": {arguments}}}\n</tool_call>'
-            for name, arguments in answer.tool_calls
-        )
-        thinking = f"<think>\n{answer.reasoning}\n</think>\n\n" if answer.reasoning else ""
-        ending = "<|im_end|>" if answer.finish_reason == "stop" else ""
-        text = thinking + answer.text + "".join(calls) + ending
-        return list(self._tokenizer.encode(text).ids)
+
+async def _look_up(answer: Callable[[Json], Json], request: web.Request) -> web.Response:
+    return web.json_response(answer(await request.json() if request.body_exists else {}))
 
 
 def _respond(answer: Answer, response: Json) -> web.Response:

@@ -12,22 +12,20 @@ class Call:
     """One request, as the server saw it."""
 
     messages: list[tuple[str, str]]
-    """Each one's role and text. On the token route they are read back from ChatML."""
+    """Each one's role and text. On a token route they are read back from ChatML."""
     body: Json
     headers: Mapping[str, str]
     tools: list[str] = field(default_factory=list)
     """The names of those on offer."""
     images: list[bytes | str] = field(default_factory=list)
     """Each one's bytes, or else its URL."""
+    prompt_ids: list[int] = field(default_factory=list)
+    """With its images expanded."""
     sampled_ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     answered: bool = False
     dropped: bool = False
     """The caller hung up before the answer."""
-
-    @property
-    def prompt_ids(self) -> list[int]:
-        return list(self.body["token_ids"])
 
     @property
     def prompt(self) -> str:

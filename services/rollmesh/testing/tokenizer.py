@@ -6,6 +6,8 @@ from pathlib import Path
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 CHATML = (Path(__file__).parent / "chatml.jinja").read_text(encoding="utf-8")
+IMAGE = "<|image|>"
+"""For a template to write in the place of an image."""
 
 _SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 _TAGS = [f"<{end}{tag}>" for tag in ("think", "tool_call", "tool_response") for end in ("", "/")]
@@ -28,6 +30,7 @@ def write_tokenizer(folder: Path, template: str = CHATML) -> Path:
     )
     tokenizer.train_from_iterator([_CORPUS, *_CORPUS.split()], trainer)
     tokenizer.add_tokens(_TAGS)
+    tokenizer.add_special_tokens([IMAGE])
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer.save(str(folder / "tokenizer.json"))
     config = {

@@ -29,6 +29,10 @@ class Transient(EngineError):
 class Refused(EngineError):
     """The same request would be refused again."""
 
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
 
 class BadReply(EngineError):
     """The reply arrived whole, but training on it would be wrong."""

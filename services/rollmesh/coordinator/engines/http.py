@@ -58,7 +58,7 @@ class HttpEngine:
             listing = await self._request("GET", f"{endpoint.rstrip('/')}/{self._models_route}")
             return {card["id"]: int(card.get(self._context_field) or 0) for card in listing["data"]}
         except Refused as refusal:
-            if str(refusal).startswith("HTTP 401"):
+            if refusal.status == 401:
                 raise
         except (Transient, LookupError, TypeError, ValueError):
             pass  # many servers have no such list
@@ -121,10 +121,10 @@ class HttpEngine:
             return Transient(message, _retry_after(response.headers.get("Retry-After", "")))
         if status == 401:
             variable = self._model.api_key_env or self._key_variable
-            return Refused(f"{message} Put the key in {variable}, or set model.api_key_env.")
+            message += f" Put the key in {variable}, or set model.api_key_env."
         if status == 404:
-            return Refused(f"{message} Check the model's name, and that the base URL ends in /v1.")
-        return Refused(message)
+            message += " Check the model's name, and that the base URL ends in /v1."
+        return Refused(message, status)
 
     def _excerpt(self, data: bytearray) -> str:
         text = data[:4000].decode(errors="replace")

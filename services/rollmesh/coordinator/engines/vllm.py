@@ -1,14 +1,22 @@
-"""The engine for vLLM's token-in, token-out route."""
+"""The engine for vLLM: its token route, or where that is off, its completions."""
 
-from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import orjson
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.engines.base import BadReply, Refused, Reply, Request
-from rollmesh.coordinator.engines.http import HttpEngine, reading
-from rollmesh.coordinator.graph import Vertex
+from rollmesh.coordinator.engines import experts
+from rollmesh.coordinator.engines.base import BadReply, Expansion, Refused, Reply, Request
+from rollmesh.coordinator.engines.http import reading
+from rollmesh.coordinator.engines.tokens import (
+    TokenEngine,
+    kept_sets,
+    logprobs_for,
+    prompt_json,
+    root_of,
+    version_spans,
+)
+from rollmesh.core.messages import image_url
 from rollmesh.core.sampling import logprob_kind
 
 _FINISH_REASONS = {
@@ -20,68 +28,107 @@ _FINISH_REASONS = {
 _NOT_A_NUMBER = -9999.0
 
 
-class VllmEngine(HttpEngine):
-    has_tokens: ClassVar[bool] = True
-    takes_images: ClassVar[bool] = False
-    dialect: ClassVar[str] = ""
+class VllmEngine(TokenEngine):
+    takes_images: ClassVar[bool] = True
+
+    def __init__(self, model: pb.Model) -> None:
+        super().__init__(model)
+        self._without_token_route: set[str] = set()
 
     async def generate(self, endpoint: str, request: Request) -> Reply:
-        url = f"{endpoint.rstrip('/').removesuffix('/v1')}/inference/v1/generate"
-        try:
-            body = await self._request("POST", url, self._body(request), request.session)
-        except Refused as refusal:
-            if str(refusal).startswith("HTTP 403"):
-                raise Refused(f"{refusal} Start vLLM with --enable-scale-out.") from None
-            raise
-        with reading(body):
-            reply = _reply(body)
-        reply.logprob_kind = logprob_kind(self._model.logprob_kind, request.sampling)
+        has_images = bool(request.prompt.images)
+        if has_images or endpoint not in self._without_token_route:
+            try:
+                return await self._by_token_route(endpoint, request)
+            except Refused as refusal:
+                if refusal.status not in (403, 404):
+                    raise
+                if has_images:
+                    fix = "Images need vLLM's token route: start it with --enable-scale-out."
+                    raise Refused(f"{refusal} {fix}") from None
+        reply = await self._by_completions(endpoint, request)
+        self._without_token_route.add(endpoint)  # not before: a wrong model's name is a 404 too
         return reply
 
-    def _body(self, request: Request) -> bytes:
-        runs = [*map(_wire, request.prompt.path), _digits(request.tail_ids)]
-        sampling = {field.name: value for field, value in request.sampling.ListFields()}
-        sampling |= {"seed": request.seed, "logprobs": 0, "stop_token_ids": request.stop_ids}
-        body = {
-            "model": self._model.name,
-            "token_ids": orjson.Fragment(b"[%b]" % b",".join(filter(None, runs))),
-            "sampling_params": sampling,
-            "cache_salt": request.cache_salt,
+    async def _by_token_route(self, endpoint: str, request: Request) -> Reply:
+        fields = {"token_ids": prompt_json(request), "sampling_params": _sampling(request)}
+        if images := request.prompt.images:
+            parts = [{"type": "image_url", "url": image_url(image)} for image in images]
+            fields |= {"content_parts": parts, "return_token_ids": True}
+        body = await self._post(f"{root_of(endpoint)}/inference/v1/generate", request, fields)
+        with reading(body):
+            entries = (body["choices"][0].get("logprobs") or {}).get("content") or []
+            reply = self._reply(body, [(_token_id(e), e["logprob"]) for e in entries], request)
+            reply.expansion = _expansion(body) if images else None
+        return reply
+
+    async def _by_completions(self, endpoint: str, request: Request) -> Reply:
+        fields = _sampling(request) | {
+            "prompt": prompt_json(request),
+            "add_special_tokens": False,
+            "return_token_ids": True,
+            "return_tokens_as_token_ids": True,
+            "return_weight_versions": True,
         }
-        return orjson.dumps(body)
+        body = await self._post(f"{endpoint.rstrip('/')}/completions", request, fields)
+        with reading(body):
+            choice = body["choices"][0]
+            if choice.get("prompt_token_ids") is None:
+                raise Refused("The server's completions have no token ids. Is it vLLM?")
+            if choice["prompt_token_ids"] != request.sent_ids:
+                raise BadReply("The server read another prompt than it was sent.")
+            logprobs = choice.get("logprobs") or {"tokens": [], "token_logprobs": []}
+            ids = map(_id_in, logprobs["tokens"])
+            entries = list(zip(ids, logprobs["token_logprobs"], strict=False))
+            return self._reply(body, entries, request)
 
+    async def _post(self, url: str, request: Request, fields: dict[str, Any]) -> Any:
+        body = {"model": self._model.name, "cache_salt": request.cache_salt, **fields}
+        return await self._request("POST", url, orjson.dumps(body), request.session)
 
-def _wire(vertex: Vertex) -> bytes:
-    if vertex.wire is None:
-        vertex.wire = _digits(vertex.node.token_ids)
-    return vertex.wire
-
-
-def _digits(ids: Iterable[int]) -> bytes:
-    return orjson.dumps(list(ids))[1:-1]
-
-
-def _reply(body: Any) -> Reply:
-    choice = body["choices"][0]
-    ids = list(choice["token_ids"] or ())
-    entries = (choice.get("logprobs") or {}).get("content") or []
-    if len(entries) == len(ids) and [_token_id(entry) for entry in entries] != ids:
-        raise BadReply("The logprobs are for other tokens than the sampled ones.")
-    logprobs = [entry["logprob"] for entry in entries]
-    if _NOT_A_NUMBER in logprobs:
-        raise BadReply("A sampled token's logprob is -9999, which is how vLLM writes NaN.")
-    reply = Reply(_FINISH_REASONS[choice["finish_reason"]], ids=ids, logprobs=logprobs)
-    reply.usage.prompt_tokens = (body.get("usage") or {}).get("prompt_tokens") or 0
-    if sets := choice.get("sampling_mask"):
-        reply.kept = pb.KeptSets(sizes=map(len, sets), token_ids=(id for s in sets for id in s))
-    for span in choice.get("weight_versions") or ():
-        label = str(span["version"])
-        reply.versions.append(
-            pb.VersionSpan(start=span["start"], end=span["end"], server_label=label)
+    def _reply(self, body: Any, entries: list[tuple[int, float]], request: Request) -> Reply:
+        choice = body["choices"][0]
+        ids = list(choice["token_ids"] or ())
+        reply = Reply(
+            _FINISH_REASONS[choice["finish_reason"]],
+            pb.Usage(prompt_tokens=(body.get("usage") or {}).get("prompt_tokens")),
+            ids=ids,
+            logprobs=logprobs_for(ids, entries),
+            logprob_kind=logprob_kind(self._model.logprob_kind, request.sampling),
+            kept=kept_sets(choice.get("sampling_mask")),
+            versions=version_spans(choice.get("weight_versions")),
         )
-    return reply
+        if _NOT_A_NUMBER in reply.logprobs:
+            raise BadReply("A sampled token's logprob is -9999, which is how vLLM writes NaN.")
+        if request.experts_from is not None and (routed := choice.get("routed_experts")):
+            reply.experts.append(
+                experts.from_npy(routed)
+                if isinstance(routed, str)
+                else experts.from_object(routed, request.experts_from)
+            )
+        return reply
+
+
+def _sampling(request: Request) -> dict[str, Any]:
+    sampling = {field.name: value for field, value in request.sampling.ListFields()}
+    sampling |= {"seed": request.seed, "logprobs": 0, "stop_token_ids": request.stop_ids}
+    if request.experts_from is not None:
+        sampling["routed_experts_prompt_start"] = request.experts_from
+    return sampling
+
+
+def _expansion(body: Any) -> Expansion | None:
+    ids, ranges = body.get("prompt_token_ids"), (body.get("mm_placeholders") or {}).get("image")
+    if not ids or not ranges:
+        return None
+    places = [pb.Placeholder(start=r["offset"], end=r["offset"] + r["length"]) for r in ranges]
+    return Expansion(ids, places)
 
 
 def _token_id(entry: Any) -> int:
-    """Before 0.32, vLLM spelled it "token": "token_id:44"."""
-    return int(entry["token_id"] if "token_id" in entry else entry["token"].partition(":")[2])
+    """Before 0.32, the token route spelled it as completions do."""
+    return int(entry["token_id"]) if "token_id" in entry else _id_in(entry["token"])
+
+
+def _id_in(token: str) -> int:
+    return int(token.removeprefix("token_id:"))

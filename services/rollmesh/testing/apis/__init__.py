@@ -1,1 +1,1 @@
-"""The fake model's message APIs. They share no code with the dialects, so as to test them."""
+"""The fake model's APIs. They share no code with dialects and engines, so as to test them."""

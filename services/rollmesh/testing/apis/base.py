@@ -12,7 +12,7 @@ class Invalid(Exception):
 
 
 class Api(Protocol):
-    """A module of this package."""
+    """A module of this package, or a TokenApi."""
 
     def read(self, call: Call) -> None:
         """Fills in the messages, tools and images from the body. Raises Invalid."""
