@@ -150,7 +150,7 @@ def _write_fields(packed: pb.Task, task: Task) -> None:
                 f"as {after!r:.60}. Give the field an exact type, and keep validators idempotent."
             )
     packed.prompt.extend(task.prompt_messages())
-    packed.follow_ups.extend(pb.Message(role="user", content=text) for text in task.follow_ups)
+    packed.follow_ups.extend(task.follow_up_messages())
     packed.recorded_tools.extend(task.prompt_tools())
     packed.image, packed.floor = task.image or "", task.floor
     packed.artifacts[:], packed.clean_grading = task.artifacts, task.clean_grading

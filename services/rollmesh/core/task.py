@@ -35,8 +35,8 @@ class Task(pydantic.BaseModel):
     prompt: str | list[dict[str, Any]]
     """The user's message, or a list of messages as OpenAI's chat API takes them."""
     system_prompt: str | None = None
-    follow_ups: list[str] = pydantic.Field(default_factory=list)
-    """What the user says next, each time that the agent has finished."""
+    follow_ups: list[str | list[dict[str, Any]]] = pydantic.Field(default_factory=list)
+    """What the user says next, each time that the agent has finished: text, or content parts."""
     skills: list[str] | None = None
     """Folders, counted from the taskset's file. Default: `skills` beside it, unless it is empty."""
     id: str | int | None = None
@@ -117,6 +117,9 @@ class Task(pydantic.BaseModel):
         if messages[0].role == "system":
             raise InputError("The prompt starts with a system message, so leave out system_prompt.")
         return [pb.Message(role="system", content=self.system_prompt), *messages]
+
+    def follow_up_messages(self) -> list[pb.Message]:
+        return [message_from_dict({"role": "user", "content": each}) for each in self.follow_ups]
 
     def prompt_tools(self) -> list[pb.Tool]:
         """For a recorded transcript: the tools that were on offer. Nothing runs them."""

@@ -142,6 +142,9 @@ class Program(Harness):
 
     async def run(self, agent: Agent) -> None:
         start, sandbox = agent.start, agent.sandbox
+        by_url = any(image.url for m in (*agent.prompt, *start.follow_ups) for image in m.images)
+        if by_url and "history" not in self.supports:  # it gets only text and files
+            raise InputError("This agent cannot take an image by its URL. Use a data: URL.")
         url = f"http://{await sandbox.tunnel(start.gateway.address)}"
         home = f"{start.sandbox.private_folder}/home"
         await sandbox.write(f"{home}/.rollmesh", "")  # makes the folder
@@ -153,9 +156,6 @@ class Program(Harness):
         number = 0
         async for turn in agent.turns():
             messages = turn[len(system) :] if number == 0 else turn
-            by_url = any(image.url for message in messages for image in message.images)
-            if by_url and "history" not in self.supports:  # it gets only text and files
-                raise InputError("This agent cannot take an image by its URL. Use a data: URL.")
             brief = Brief(
                 url=url,
                 key=start.gateway.key,
