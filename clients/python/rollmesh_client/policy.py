@@ -10,10 +10,11 @@ from typing import Any
 from rollmesh.core.errors import InputError, Unavailable
 from rollmesh.policy.batcher import Batcher
 from rollmesh.policy.borrowed import BorrowedModel, unwrap
-from rollmesh.policy.loading import locate
+from rollmesh.policy.loading import locate, sees_images
 from rollmesh.policy.model import Decoding, Model
 from rollmesh.policy.server import check_max_batch
 from rollmesh.policy.service import serve_model
+from rollmesh.policy.vision import Vision
 from rollmesh.rpc.serve import Listener
 
 Wait = Callable[[Coroutine[Any, Any, Any]], Any]
@@ -70,12 +71,14 @@ def serve_policy(
     address: str | None = None,
     max_batch: int = 32,
     version: int = 0,
+    processor: Any = None,
 ) -> Iterator[Policy]:
     """Generates with a transformers or PEFT model, on other threads, while the block runs.
 
     `tokenizer` is a Hugging Face name or a folder that the coordinator can read, by default where
     the model came from. `address` is by default a private Unix socket; a TCP one needs the token.
-    `version` is that of the weights as they are now.
+    `version` is that of the weights as they are now. A vision model's `processor` is by default
+    loaded from the same place as the tokenizer.
     """
     _check_version(version)
     check_max_batch(max_batch)
@@ -83,9 +86,10 @@ def serve_policy(
     if not (name := tokenizer or module.name_or_path):
         raise InputError("The model has no name_or_path. Give `tokenizer`, a name or a folder.")
     name = locate(name)
+    vision = Vision(processor or name) if sees_images(module.config) else None
 
     def borrow(version: int) -> Model:
-        return BorrowedModel(name, module, version)
+        return BorrowedModel(name, module, vision, version)
 
     batcher = Batcher(borrow(version), max_batch)
     Decoding(batcher.model, [[0]]).start()  # fail now rather than on every call

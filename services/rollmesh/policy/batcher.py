@@ -24,7 +24,8 @@ class Batch:
         # The episodes of a group share a prompt, which the model need read only once.
         prompts: dict[tuple[int, ...], int] = {}
         self._rows = {r: prompts.setdefault(tuple(r.token_ids), len(prompts)) for r in replies}
-        self._decoding = Decoding(model, list(prompts))
+        with_experts = any(reply.wants_experts for reply in replies)
+        self._decoding = Decoding(model, list(prompts), replies[0].images, with_experts)
         self._started = False
 
     @property
@@ -41,7 +42,14 @@ class Batch:
             logits = self._decoding.start()
             self._started = True
         for reply in replies:
+            if reply.wants_experts:
+                reply.note_experts(self._decoding.experts[self._rows[reply]])
             reply.advance(logits[self._rows[reply]])
+
+
+def _go_together(first: Reply, other: Reply) -> bool:
+    """Images are never padded: each kind of model has its own way to place and number them."""
+    return first.images == other.images and (not first.images or first.token_ids == other.token_ids)
 
 
 class Batcher:
@@ -113,7 +121,9 @@ class Batcher:
     def _admit(self) -> list[Reply]:
         replies: list[Reply] = []
         width = 0
-        for reply in islice(self._unfinished, self._max_rows):
+        oldest = next(iter(self._unfinished), None)
+        companions = (r for r in self._unfinished if oldest and _go_together(oldest, r))
+        for reply in islice(companions, self._max_rows):
             width = max(width, len(reply.token_ids))
             if len(replies) >= self._rows_at(width):
                 break

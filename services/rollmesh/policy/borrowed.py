@@ -9,6 +9,7 @@ import transformers
 from rollmesh.core.errors import InputError, RollmeshError
 from rollmesh.policy.model import Model
 from rollmesh.policy.sampler import Logits
+from rollmesh.policy.vision import Vision
 
 
 class BorrowedModel(Model):
@@ -18,8 +19,8 @@ class BorrowedModel(Model):
     do not reach generation.
     """
 
-    def __init__(self, name: str, trained: Any, version: int) -> None:
-        super().__init__(name, _twin(trained), version)
+    def __init__(self, name: str, trained: Any, vision: Vision | None, version: int) -> None:
+        super().__init__(name, _twin(trained), vision, version)
         self._weights = [weight for weight in trained.parameters() if weight.requires_grad]
         self._writes = self._count_writes()
 

@@ -11,6 +11,7 @@ from huggingface_hub.utils.tqdm import are_progress_bars_disabled, enable_progre
 
 from rollmesh.core.errors import InputError, unknown
 from rollmesh.policy.model import Decoding, Model
+from rollmesh.policy.vision import Vision
 
 _DTYPES = ("auto", "float32", "bfloat16", "float16")
 _MAX_REASON_CHARS = 300
@@ -25,7 +26,9 @@ def load(name: str, device: str, dtype: str) -> Model:
     try:
         with _quietly():
             source = locate(name)
-            model = Model(source, _read_weights(source, dtype).to(place))
+            config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+            vision = Vision(source) if sees_images(config) else None
+            model = Model(source, _read_weights(source, config, dtype).to(place), vision)
             Decoding(model, [[0]]).start()  # fail now rather than on every call
     except Exception as error:
         raise InputError(f"Cannot load the model {name!r}: {_reason(error)}") from error
@@ -42,8 +45,18 @@ def locate(name: str) -> str:
     return name
 
 
-def _read_weights(source: str, dtype: str) -> Any:
-    loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
+def sees_images(config: Any) -> bool:
+    is_listed = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    return is_listed and not config.is_encoder_decoder
+
+
+def _read_weights(source: str, config: Any, dtype: str) -> Any:
+    kind = (
+        transformers.AutoModelForImageTextToText
+        if sees_images(config)
+        else transformers.AutoModelForCausalLM
+    )
+    loaded: Any = kind.from_pretrained(
         source, dtype=dtype, trust_remote_code=False, output_loading_info=True
     )
     module, report = loaded

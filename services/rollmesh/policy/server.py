@@ -14,7 +14,7 @@ async def serve(
 ) -> AsyncIterator[str]:
     """Load a model from the Hub or a folder, then serve it while the block runs."""
     check_max_batch(max_batch)
-    for package in ("torch", "transformers"):
+    for package in ("torch", "transformers", "PIL"):
         await asyncio.to_thread(require, package, "local")
     from rollmesh.policy.batcher import Batcher
     from rollmesh.policy.loading import load
