@@ -3,8 +3,9 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet
 # An exact version, so that pip takes a CPU build where one is on offer.
 TORCH ?= torch==2.13.0
+NODE_MODULES := clients/typescript/node_modules/.ready
 
-.PHONY: setup demo test test-compose test-slow test-oldest lint format protos bench
+.PHONY: setup demo test test-compose test-slow test-oldest lint format protos bench clients lint-clients
 
 setup: .venv/.test .venv/.local .venv/.lint
 
@@ -38,15 +39,25 @@ lint: setup .venv-protoc/.ready
 	$(BIN)/lint-imports
 	$(BIN)/buf lint protos
 	$(BIN)/buf format --diff --exit-code protos
-	.venv-protoc/bin/python scripts/generate_protos.py --check
+	.venv-protoc/bin/python scripts/generate_protos.py --check python
 
 format: .venv/.lint
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
 	$(BIN)/buf format --write protos
 
-protos: .venv-protoc/.ready
-	.venv-protoc/bin/python scripts/generate_protos.py
+protos: .venv-protoc/.ready .venv-go/.ready $(NODE_MODULES)
+	.venv-protoc/bin/python scripts/generate_protos.py python go typescript
+
+# Without these, tests/clients is skipped. See docs/clients.md for what they need.
+clients: .venv-go/.ready $(NODE_MODULES)
+	.venv-go/bin/go -C clients/go build ./...
+	npm --prefix clients/typescript run --silent build
+
+lint-clients: clients .venv-protoc/.ready
+	.venv-protoc/bin/python scripts/generate_protos.py --check go typescript
+	.venv-go/bin/gofmt -d clients/go
+	.venv-go/bin/go -C clients/go vet ./...
 
 bench: .venv/.test
 	$(BIN)/python -m benchmarks.run $(ARGS)
@@ -77,4 +88,13 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install --quiet --editable '.[test]' protobuf==4.25.3 \
 		grpcio==1.62.3 grpcio-health-checking==1.62.3 grpcio-reflection==1.62.3
+	touch $@
+
+.venv-go/.ready: scripts/install_go.py
+	rm -rf .venv-go
+	$(PYTHON) scripts/install_go.py .venv-go
+	touch $@
+
+$(NODE_MODULES): clients/typescript/package-lock.json
+	npm --prefix clients/typescript ci --no-audit --no-fund
 	touch $@
