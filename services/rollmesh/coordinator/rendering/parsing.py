@@ -28,7 +28,7 @@ def parse_reply(text: str, tools: Sequence[pb.Tool], *, thinking: bool) -> pb.Me
     prose = []
     for part, is_call in _split(text):
         if is_call:
-            message.tool_calls.append(_call(part.strip(), tools))
+            message.tool_calls.append(read_call(part.strip(), tools))
         else:
             prose.append(part.strip())
     message.content = "\n".join(filter(None, prose))
@@ -56,7 +56,7 @@ def _end_of_json(text: str, start: int) -> int:
     return match.end() if match else start
 
 
-def _call(body: str, tools: Sequence[pb.Tool]) -> pb.ToolCall:
+def read_call(body: str, tools: Sequence[pb.Tool]) -> pb.ToolCall:
     """A call that cannot be read keeps its text as the arguments, which no tool will accept."""
     if match := _FUNCTION.match(body):
         pairs = [_PARAMETER.match(part) for part in body.split("<parameter=")[1:]]

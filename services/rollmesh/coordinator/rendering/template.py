@@ -21,7 +21,6 @@ Span = tuple[int, int]
 Mark = Callable[[str, int], str]
 
 # These are digits, which come through tojson, trim, upper and the like unchanged.
-_SHIELD = str(10**24 + secrets.randbelow(10**24))
 _MARK = str(2 * 10**24 + secrets.randbelow(10**24))
 _IMAGE = str(3 * 10**24 + secrets.randbelow(10**24))
 _MARKED = re.compile(rf"{_MARK}(\d{{14}})([01])")
@@ -62,7 +61,7 @@ class Template:
         self, messages: Sequence[pb.Message], tools: Sequence[pb.Tool], *, prompt: bool
     ) -> str:
         """Armed. With `prompt`, it ends in the generation prompt."""
-        return self._arm(self._run(messages, tools, prompt, _unmarked))
+        return self._vocabulary.arm(self._run(messages, tools, prompt, _unmarked))
 
     def layout(self, messages: Sequence[pb.Message], tools: Sequence[pb.Tool]) -> Layout:
         """Renders again with marks around each body, and trusts them if nothing else changed."""
@@ -73,20 +72,8 @@ class Template:
             except InputError:
                 continue
             if _MARKED.sub("", marked) == plain:
-                return _read_marks(self._arm(marked), len(messages))
-        return Layout(self._arm(plain), None)
-
-    def _arm(self, rendered: str) -> str:
-        return self._vocabulary.arm(rendered).replace(_SHIELD, "")
-
-    def _shield(self, text: str) -> str:
-        """Breaks up whatever looks like a control token, until the real ones are armed."""
-        return self._vocabulary.control.sub(
-            lambda m: m[0][0] + _SHIELD + self._shield(m[0][1:]), text
-        )
-
-    def _shield_json(self, value: Any) -> Any:
-        return json.loads(self._shield(json.dumps(value, ensure_ascii=False)))
+                return _read_marks(self._vocabulary.arm(marked), len(messages))
+        return Layout(self._vocabulary.arm(plain), None)
 
     def _run(
         self, messages: Sequence[pb.Message], tools: Sequence[pb.Tool], prompt: bool, mark: Mark
@@ -96,7 +83,7 @@ class Template:
             return (self._with_tools if tools else self._without_tools).render(
                 self._variables,
                 messages=rows,
-                tools=[self._shield_json(tool_to_dict(tool)) for tool in tools] or None,
+                tools=[self._vocabulary.shield_json(tool_to_dict(tool)) for tool in tools] or None,
                 documents=None,
                 add_generation_prompt=prompt,
             )
@@ -126,25 +113,25 @@ class Template:
     def _row(self, message: pb.Message, first_field: int, mark: Mark) -> dict[str, Any]:
         row = message_to_dict(pb.Message(role=message.role, tool_calls=message.tool_calls))
         content = "".join(
-            mark(self._shield(part), field) if isinstance(part, str) else _IMAGE
+            mark(self._vocabulary.shield(part), field) if isinstance(part, str) else _IMAGE
             for field, part in enumerate(parts_of(message), first_field + 2)
         )
         if not (content or message.tool_calls):
             content = mark("", first_field + 2)
         if message.reasoning:
-            reasoning = mark(self._shield(message.reasoning), first_field)
+            reasoning = mark(self._vocabulary.shield(message.reasoning), first_field)
             if self.reasoning_field:
                 row[self.reasoning_field] = reasoning
             else:
                 content = f"<think>\n{reasoning}\n</think>\n\n{content}"
         row["content"] = content
         if message.tool_call_id:
-            row["tool_call_id"] = self._shield(message.tool_call_id)
+            row["tool_call_id"] = self._vocabulary.shield(message.tool_call_id)
         for call, written in zip(message.tool_calls, row.get("tool_calls", ()), strict=True):
-            written["id"] = self._shield(call.id)
+            written["id"] = self._vocabulary.shield(call.id)
             written["function"] = {
-                "name": mark(self._shield(call.name), first_field + 1),
-                "arguments": self._shield_json(arguments_object(call)),
+                "name": mark(self._vocabulary.shield(call.name), first_field + 1),
+                "arguments": self._vocabulary.shield_json(arguments_object(call)),
             }
         return row
 

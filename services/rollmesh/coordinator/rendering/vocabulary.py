@@ -17,8 +17,11 @@ from tokenizers import Tokenizer
 
 from rollmesh.core.errors import InputError
 
+# Digits, which come through tojson, trim, upper and the like unchanged.
+SHIELD = str(10**24 + secrets.randbelow(10**24))
 _PRIVATE_USE = range(0xF0000, 0xFFFFE)
 _CONTEXT_CHARS = 64
+_TAG_STARTS, _TAG_ENDS = "<[\uff5c", ">]\uff5c"  # the last is DeepSeek's full-width bar
 
 
 class Vocabulary:
@@ -34,8 +37,20 @@ class Vocabulary:
         self.control = any_of(self._secret)
         self.armed_control = any_of(self._name)
 
+    def shield(self, text: str) -> str:
+        """Breaks up whatever looks like a control token, until the real ones are armed."""
+        return self.control.sub(lambda m: m[0][0] + SHIELD + self.shield(m[0][1:]), text)
+
+    def shield_json(self, value: Any) -> Any:
+        """String by string, because JSON's escapes would hide a token with a quote in it."""
+        if isinstance(value, dict):
+            return {self.shield(key): self.shield_json(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [self.shield_json(each) for each in value]
+        return self.shield(value) if isinstance(value, str) else value
+
     def arm(self, text: str) -> str:
-        return self.control.sub(lambda match: self._secret[match[0]], text)
+        return self.control.sub(lambda match: self._secret[match[0]], text).replace(SHIELD, "")
 
     def disarm(self, armed: str) -> str:
         return self.armed_control.sub(lambda match: self._name[match[0]], armed)
@@ -56,7 +71,11 @@ class Vocabulary:
         return [id for id, (start, _) in zip(ids, offsets, strict=True) if start >= len(context)]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self.disarm(self._tokenizer.decode(list(ids), skip_special_tokens=False))
+        return self.disarm(self.decode_armed(ids))
+
+    def decode_armed(self, ids: Sequence[int]) -> str:
+        text: str = self._tokenizer.decode(list(ids), skip_special_tokens=False)
+        return text
 
     def id_of(self, armed_token: str) -> int | None:
         id: int | None = self._tokenizer.token_to_id(armed_token)
@@ -83,7 +102,9 @@ def any_of(words: Iterable[str]) -> re.Pattern[str]:
 def _is_control(token: dict[str, Any]) -> bool:
     """Some vocabularies add ordinary text too, such as runs of spaces. Tags are not that."""
     text = token["content"]
-    return len(text) > 1 and bool(token.get("special") or (text[0] in "<[" and text[-1] in ">]"))
+    return len(text) > 1 and bool(
+        token.get("special") or (text[0] in _TAG_STARTS and text[-1] in _TAG_ENDS)
+    )
 
 
 def _secret(length: int) -> str:

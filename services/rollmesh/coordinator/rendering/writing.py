@@ -24,7 +24,7 @@ class Writer:
         generation_prompt: str,
         reply: pb.Message,
     ) -> list[int]:
-        _check_arguments(reply)
+        check_arguments(reply)
         # A stand-in for the history keeps the cost flat, if it opens the turn in the same way.
         for history in ([_QUESTION], messages):
             prompt = self._template.text(history, tools, prompt=True)
@@ -88,7 +88,7 @@ def opens_reasoning(prompt: str) -> bool:
     return prompt.rstrip().endswith("<think>")
 
 
-def _check_arguments(reply: pb.Message) -> None:
+def check_arguments(reply: pb.Message) -> None:
     """A template would write a stand-in for bad ones, and the model would learn that."""
     for call in reply.tool_calls:
         try:
