@@ -1,10 +1,19 @@
-"""Damaging a stored run, to see that `rollmesh audit` notices."""
+"""Copying a stored run, and damaging it to see that `rollmesh audit` notices."""
 
 import sqlite3
 from contextlib import closing
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.store import FILE_NAME, KINDS
+from rollmesh.coordinator.store import FILE_NAME, KINDS, Reader, Row, Writer
+
+
+def copy_run(store, run_id, folder):
+    """Out of a store that other tests share."""
+    with closing(Reader(store)) as reader, closing(Writer(folder)) as writer:
+        run = reader.run(run_id)
+        events = (event for event in reader.events(run_id) if event.seq <= run.last_seq)
+        writer.commit([(run_id, run.SerializeToString())], [Row.of(run_id, e) for e in events])
+    return folder
 
 
 def change_events(folder, kind, change):

@@ -32,6 +32,9 @@ Texts = list[str] | None  # flags are lists so that giving one twice can be refu
 class Format(enum.StrEnum):
     episodes = "episodes"
     samples = "samples"
+    parquet = "parquet"
+    sft = "sft"
+    atif = "atif"
 
 
 class Status(enum.StrEnum):
@@ -216,16 +219,30 @@ def list_plugins() -> None:
 @app.command()
 def export(
     folder: Folder,
-    format: Annotated[Format, Option(help="One row for each.")] = Format.episodes,
+    format: Annotated[
+        Format | None, Option(help="Default: episodes, or samples for -o FILE.parquet.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        Option("-o", "--output", metavar="PATH", help="A new file, or for atif a folder."),
+    ] = None,
+    images: Annotated[
+        Path | None, Option(metavar="DIR", help="For samples and atif: put images here.")
+    ] = None,
+    min_reward: Annotated[
+        float | None, Option(metavar="R", help="For sft: leave out traces with less.")
+    ] = None,
     rescoring: Annotated[
         int | None, Option(min=0, metavar="N", help="0 for the first scores. Default: the last.")
     ] = None,
     run: RunId = None,
 ) -> None:
-    """Write a stored run to standard output as JSON Lines."""
-    from rollmesh.cli import export
+    """Write a stored run out, by default as JSON Lines on standard output."""
+    from rollmesh.cli.export.command import Options, export
+    from rollmesh.cli.stored import open_run
 
-    export.export(folder, run, format, rescoring)
+    with open_run(folder, run, rescoring) as stored:
+        export(stored, Options(format, output, images, min_reward))
 
 
 @app.command()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.history import as_rescored, read_episode
+from rollmesh.coordinator.history import as_rescored, read_episode, read_samples
 from rollmesh.coordinator.store import Reader
 from rollmesh.core.errors import InputError, unknown
 from rollmesh.core.groups import ending_of, summary_of
@@ -19,10 +19,21 @@ class StoredEpisode:
     ended: pb.EpisodeEnded
     """With nodes and calls."""
     task_json: str
-    result: pb.EpisodeResult | None
-    """With advantages, once its group has ended."""
+    mix_name: str
+    group: pb.GroupEnded | None
+    """Once it has ended."""
     earlier: list[pb.EpisodeEnded]
     """Its endings before it was last rescored, oldest first."""
+
+    @property
+    def result(self) -> pb.EpisodeResult | None:
+        results = self.group.episodes if self.group else ()
+        return next((each for each in results if each.episode_id == self.event.episode_id), None)
+
+    def advantage(self, trace: pb.Trace) -> float | None:
+        results = self.result.traces if self.result else ()
+        known = (each for each in results if each.HasField("advantage"))
+        return next((each.advantage for each in known if each.trace_id == trace.id), None)
 
 
 @dataclass(frozen=True)
@@ -40,10 +51,20 @@ class StoredRun:
         kinds = ["group_submitted", "group_ended"]
         submitted, *group_end = reader.events_of(run_id, group_id, kinds=kinds)
         ended = read_episode(reader, run_id, group_id, event.episode_id, self.rescoring)
-        results = (r for end in group_end for r in summary_of(self._as_rescored(end)).episodes)
-        result = next((each for each in results if each.episode_id == event.episode_id), None)
-        task_json = ended.task_json or submitted.group_submitted.task.data_json
-        return StoredEpisode(event, ended, task_json, result, self._earlier(event))
+        group = summary_of(self._as_rescored(group_end[0])) if group_end else None
+        task = submitted.group_submitted.task
+        task_json = ended.task_json or task.data_json
+        return StoredEpisode(event, ended, task_json, task.mix_name, group, self._earlier(event))
+
+    def episodes(self) -> Iterator[StoredEpisode]:
+        return map(self.episode, self.endings())
+
+    def samples(self) -> Iterator[tuple[pb.GroupEnded, pb.Sample]]:
+        """Each with its group, by the code that serves them to a trainer."""
+        self.require_tokens()
+        for end in self.endings("group_ended"):
+            for sample in read_samples(self.reader, self.run.id, end):
+                yield summary_of(end), sample
 
     def _as_rescored(self, end: pb.Event) -> pb.Event:
         return as_rescored(self.reader, self.run.id, end, self.rescoring)

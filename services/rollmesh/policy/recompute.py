@@ -53,9 +53,9 @@ class Recomputer:
             states.append(inputs[0][:, [position - 1 for position in positions]])
             return inputs[0][:, -1:]
 
-        self._forward(divert, input_ids=ids)
+        self._forward(divert, input_ids=ids, **self._model.image_inputs(images, token_ids))
         for chunk in states[0].split(max(CHUNK_LOGITS // self._model.vocabulary_size, 1), dim=1):
-            logits = self._forward(lambda *_, chunk=chunk: chunk, input_ids=ids[:, :1] * 0)
+            logits = self._forward(lambda *_, chunk=chunk: chunk, input_ids=ids.new_zeros(1, 1))
             yield from logits[0].float().cpu()
 
     def _forward(self, before_head: Any, **inputs: Tensor) -> Tensor:

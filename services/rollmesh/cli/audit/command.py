@@ -4,7 +4,6 @@ import itertools
 import math
 import sys
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +16,6 @@ from rollmesh.cli.audit.findings import Findings
 from rollmesh.cli.audit.report import report_of, report_text
 from rollmesh.cli.stored import StoredRun, open_run
 from rollmesh.coordinator.config import LOCAL
-from rollmesh.coordinator.history import read_samples
 from rollmesh.core.errors import InputError, explain, require
 from rollmesh.core.groups import summary_of, versions_of
 
@@ -60,7 +58,7 @@ def _version(stored: StoredRun, chosen: int | None) -> int:
 
 
 def _load(served: pb.Model, options: Options) -> "Model":
-    for package in ("torch", "transformers"):
+    for package in ("torch", "transformers", "PIL"):
         require(package, "local")
     from rollmesh.policy.loading import load
 
@@ -77,7 +75,7 @@ def _check(stored: StoredRun, model: "Model", version: int, options: Options) ->
 
     findings, recomputer = Findings(options.tolerance), Recomputer(model, options.tolerance)
     with Console(file=sys.stderr).status("") as status:
-        for sample in _samples(stored):
+        for _, sample in stored.samples():
             episodes = findings.episodes
             if len(episodes) == options.episodes and sample.episode_id not in episodes:
                 break
@@ -87,16 +85,9 @@ def _check(stored: StoredRun, model: "Model", version: int, options: Options) ->
             images = [stored.reader.read_blob(image.blob.sha256) for image in sample.images]
             try:
                 findings.add(sample, spans, recomputer.logprobs(sample, spans, images))
-            except (RuntimeError, ValueError) as error:
-                where = f"episode {sample.episode_id}, of {len(sample.token_ids):,} tokens"
-                raise InputError(f"{model.name} cannot read {where}: {explain(error)}") from error
+            except (InputError, RuntimeError, ValueError) as error:  # as it would in a trainer
+                findings.add_unreadable(sample, explain(error).partition("\n")[0])
     return findings
-
-
-def _samples(stored: StoredRun) -> Iterator[pb.Sample]:
-    """By the code that serves them to a trainer."""
-    for end in stored.endings("group_ended"):
-        yield from read_samples(stored.reader, stored.run.id, end)
 
 
 def _comparable(

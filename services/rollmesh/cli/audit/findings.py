@@ -51,10 +51,20 @@ class CheckedNode:
     under: dict[pb.LogprobKind, Comparison]
 
 
+@dataclass(frozen=True)
+class Unreadable:
+    """A sample on which the model's forward pass fails."""
+
+    episode: str
+    trace: int
+    error: str
+
+
 @dataclass
 class Findings:
     tolerance: float
     nodes: list[CheckedNode] = field(default_factory=list)
+    unreadable: list[Unreadable] = field(default_factory=list)
     episodes: set[str] = field(default_factory=set)
     skipped: Counter[str] = field(default_factory=Counter)
     """Sampled tokens, by reason."""
@@ -77,6 +87,10 @@ class Findings:
                 where = sample.episode_id, sample.trace_id, message.node
                 under = {kind: compare(positions, kind) for kind in KINDS}
                 self.nodes.append(CheckedNode(*where, len(positions), own[0].logprob_kind, under))
+
+    def add_unreadable(self, sample: pb.Sample, error: str) -> None:
+        self.episodes.add(sample.episode_id)
+        self.unreadable.append(Unreadable(sample.episode_id, sample.trace_id, error))
 
     def fitting(self) -> list[pb.LogprobKind]:
         """The kinds under which every token would be within the tolerance."""

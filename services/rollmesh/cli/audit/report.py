@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Report = dict[str, Any]
 Speller = Callable[[int], str | None]
 
-MAX_PRINTED_NODES = 10
+MAX_PRINTED = 10
 ROUNDING = 0.05  # a mean difference below this is typical of bfloat16 or 8-bit weights
 _SKIPS = {
     "other_version": "of other policy versions",
@@ -36,7 +36,7 @@ def report_of(run: pb.Run, model: "Model", version: int, findings: Findings) -> 
     spell = _speller(run.config.model) if wrong else lambda _: None
     report: Report = {
         "run": run.id,
-        "passed": tokens > 0 and not wrong,
+        "passed": tokens > 0 and not wrong and not findings.unreadable,
         "model": model.name,
         "dtype": str(model.module.dtype).removeprefix("torch."),
         "policy_version": version,
@@ -51,6 +51,7 @@ def report_of(run: pb.Run, model: "Model", version: int, findings: Findings) -> 
         "declared_kinds": sorted({_name(node.declared) for node in findings.nodes}),
         "fitting_kinds": list(map(_name, findings.fitting())),
         "mismatches": [_mismatch(node, kind, spell) for node, kind in wrong],
+        "unreadable": list(map(asdict, findings.unreadable)),
     }
     return report | {"hint": _hint(report, run.config.sampling)}
 
@@ -83,6 +84,8 @@ def _speller(served: pb.Model) -> Speller:
 
 def _hint(report: Report, sampling: pb.Sampling) -> str | None:
     fitting, is_unknown = report["fitting_kinds"], "unknown" in report["declared_kinds"]
+    if report["unreadable"]:
+        return "A trainer's forward pass would fail too. Check the model, its memory and processor."
     if not report["tokens"]:
         return "Nothing could be checked, so nothing is proved."
     is_penalised = sampling.presence_penalty or sampling.frequency_penalty
@@ -124,13 +127,16 @@ def _kind_hint(report: Report) -> str:
 
 def report_text(report: Report) -> str:
     rows = []
-    for each in report["mismatches"][:MAX_PRINTED_NODES]:
+    for each in report["mismatches"][:MAX_PRINTED]:
         where = f"episode {each['episode']}, trace {each['trace']}, node {each['node']}"
         count = f"{each['mismatched_tokens']:,} of {each['tokens']:,} tokens, as {each['kind']}"
         rows += [("mismatch", f"{where}: {count}")]
         rows += [(f"  {which}", _token_text(each[which])) for which in ("first", "worst")]
-    if (more := len(report["mismatches"]) - MAX_PRINTED_NODES) > 0:
+    if (more := len(report["mismatches"]) - MAX_PRINTED) > 0:
         rows += [("mismatch", f"{more:,} more nodes, which --json lists")]
+    for each in report["unreadable"][:MAX_PRINTED]:
+        rows += [("unreadable", f"episode {each['episode']}, trace {each['trace']}")]
+        rows += [("", each["error"])]
     counts = (f"{name} {report[name]:,}" for name in ("episodes", "nodes", "tokens"))
     rows += [
         ("run", f"{report['run']}, policy version {report['policy_version']}"),
@@ -146,7 +152,8 @@ def report_text(report: Report) -> str:
         mean, largest = report["mean_difference"], report["max_difference"]
         rows += [("difference", f"mean {mean:.2g}, largest {largest:.2g}")]
     over = f"{report['mismatched_tokens']:,} tokens differ by more than {report['tolerance']:g}"
-    rows += [("passed" if report["passed"] else "FAILED", over if report["tokens"] else "")]
+    over += f", and {n:,} samples are unreadable" if (n := len(report["unreadable"])) else ""
+    rows += [("passed" if report["passed"] else "FAILED", over)]
     hint = textwrap.wrap(report["hint"] or "", 88)
     rows += [("" if index else "hint", line) for index, line in enumerate(hint)]
     return "\n".join(f"{label:<12}{harmless(text)}".rstrip() for label, text in rows)

@@ -1,0 +1,1 @@
+"""`rollmesh export`: one module for each format."""
