@@ -287,11 +287,13 @@ def test_cancelling_aborts_the_model_call_and_ends_each_episode_once(new_run, mo
     assert len(samples_of(run)) == 1
 
 
-@pytest.mark.parametrize("phase", ["agent", "scoring"])
+@pytest.mark.parametrize("phase", ["setup", "agent", "finalize", "scoring"])
 def test_cancelling_ends_the_sandboxs_processes(new_run, tmp_path, phase):
     pid_file = tmp_path / "pid"
     command = f"echo $$ > {pid_file}; sleep 600"
-    asked = task(prompt=f"$ {command}") if phase == "agent" else task("Tested", command=command)
+    asked = task(
+        "Dawdler", f"$ {command}" if phase == "agent" else "hi", phase=phase, command=command
+    )
     run = new_run(**BASH)
     ids = run.submit([asked])
     pid = int(eventually(lambda: pid_file.exists() and pid_file.read_text()))

@@ -181,6 +181,28 @@ class Forgetful(Echo):
         self.game = object()
 
 
+class Dawdler(rm.Task):
+    """Runs its command in the phase that it is told to."""
+
+    phase: str
+    command: str
+
+    async def _run(self, phase, sandbox):
+        if phase == self.phase:
+            await sandbox.exec(self.command)
+
+    async def setup(self, sandbox):
+        await self._run("setup", sandbox)
+
+    async def finalize(self, sandbox):
+        await self._run("finalize", sandbox)
+
+    @rm.reward
+    async def tested(self, sandbox):
+        await self._run("scoring", sandbox)
+        return 1
+
+
 @rm.taskset
 def counting(split, size: int | None = None, tally: str = "", fail_at: int = -1):
     for number in itertools.islice(itertools.count(), size):

@@ -4,11 +4,15 @@ import itertools
 import json
 import random
 
+import grpc
 import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from rollmesh import v1 as pb
-from rollmesh.rpc.sizes import MAX_PAYLOAD_BYTES
+from rollmesh.rpc.sizes import MAX_MESSAGE_BYTES
 from rollmesh.testing import Answer, FakeModel, routed_experts
+from rollmesh.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 from tests.promises.test_tokens import random_plan, written
 from tests.support.runs import (
     BASH,
@@ -76,7 +80,7 @@ def test_bytes_grow_with_the_tokens_and_not_with_the_turns(cluster, new_run, mod
     assert_scored(played, 1)
     (sample,) = samples_of(run)
     assert_routed(sample, (60, 8))
-    assert sample.routed_experts.nbytes > MAX_PAYLOAD_BYTES
+    assert sample.routed_experts.nbytes > MAX_MESSAGE_BYTES
     assert (
         sum(len(rows.experts.data) for rows in played.of("routing")) == sample.routed_experts.nbytes
     )
@@ -84,6 +88,21 @@ def test_bytes_grow_with_the_tokens_and_not_with_the_turns(cluster, new_run, mod
     ends = [len(call.prompt_ids) + len(call.sampled_ids) - 1 for call in model.calls]
     assert starts == [0, *ends[:-1]]
     assert all(a < b for a, b in itertools.pairwise(starts))
+
+
+@pytest.mark.parametrize("model", [(60, 8)], indirect=True)
+def test_health_is_answered_in_the_middle_of_a_groups_rows(cluster, new_run):
+    """How quickly, with gigabytes, is for benchmarks/routing.py to say."""
+    run = new_run(model=ROUTED)
+    play(run, task(prompt="hello " * 2000 + "\n1"), size=8)
+    with grpc.insecure_channel(cluster.address("coordinator")) as channel:
+        request = pb.WatchRequest(run_id=run.id, view=pb.VIEW_SAMPLES, until_idle=True)
+        stream = CoordinatorServiceStub(channel).Watch(request)
+        next(response for response in stream if response.samples)
+        health = HealthStub(channel).Check(HealthCheckRequest())
+        sizes = [response.ByteSize() for response in stream]
+    assert health.status == HealthCheckResponse.SERVING
+    assert max(sizes) <= MAX_MESSAGE_BYTES < sum(sizes) / 6
 
 
 def test_a_reply_without_its_rows_is_not_trained_on(new_run, model):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rollmesh import v1 as pb
 from rollmesh.coordinator.store import Reader
 from rollmesh.core.groups import ending_of, summary_of
-from rollmesh.core.samples import flatten
+from rollmesh.core.samples import flatten, parts
 
 
 def as_rescored(reader: Reader, run_id: str, end: pb.Event, rescoring: int) -> pb.Event:
@@ -37,13 +37,29 @@ def read_episode(
 
 
 def read_samples(reader: Reader, run_id: str, group_ended: pb.Event) -> Iterator[pb.Sample]:
+    for sample, routed_experts in _samples(reader, run_id, group_ended):
+        sample.routed_experts.extend(routed_experts)
+        yield sample
+
+
+def read_parts(reader: Reader, run_id: str, group_ended: pb.Event) -> Iterator[pb.Sample]:
+    """Routed experts are read as they are sent: all at once, they would stall the event loop."""
+    for sample, routed_experts in _samples(reader, run_id, group_ended):
+        yield from parts(sample, routed_experts)
+
+
+def _samples(
+    reader: Reader, run_id: str, group_ended: pb.Event
+) -> Iterator[tuple[pb.Sample, Iterator[pb.Tensor]]]:
     """One episode at a time, so that a large group is never in memory whole."""
     group_id, summary = group_ended.group_id, summary_of(group_ended)
+    is_routed = reader.run(run_id).config.model.routed_experts
     for result in () if summary.stale else summary.episodes:
         if result.status != pb.STATUS_SCORED:
             continue
         ended = read_episode(reader, run_id, group_id, result.episode_id, group_ended.rescoring)
-        routings = reader.events_of(run_id, group_id, result.episode_id, ["routing"])
+        nodes = reader.events_of(run_id, group_id, result.episode_id, ["node"]) if is_routed else []
+        seqs = {(e.trace_id, e.node.id): e.seq for e in nodes if e.attempt == result.attempt}
         for trace, outcome in zip(ended.traces, result.traces, strict=True):
             heading = pb.Sample(
                 group_id=group_id,
@@ -52,5 +68,7 @@ def read_samples(reader: Reader, run_id: str, group_ended: pb.Event) -> Iterator
                 reward=outcome.reward,
                 advantage=outcome.advantage if outcome.HasField("advantage") else None,
             )
-            own = (e for e in routings if (e.attempt, e.trace_id) == (result.attempt, trace.id))
-            yield from flatten(trace, heading, (event.routing for event in own))
+            for sample in flatten(trace, heading):
+                path = [seqs[trace.id, span.node] for span in sample.spans] if is_routed else []
+                rows = (e for seq in path for e in reader.following(run_id, seq, "routing"))
+                yield sample, (event.routing.experts for event in rows)

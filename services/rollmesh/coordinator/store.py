@@ -120,6 +120,12 @@ class Reader:
         )
         return [self.whole(pb.Event.FromString(data)) for (data,) in rows.fetchall()]
 
+    def following(self, run_id: str, seq: int, kind: str) -> Iterator[pb.Event]:
+        """The events of this kind that come straight after `seq`, each read when it is wanted."""
+        query = f"SELECT event FROM events WHERE run = ? AND seq = ? {_only([kind])}"
+        while row := self._db.execute(query, [run_id, seq := seq + 1]).fetchone():
+            yield self.whole(pb.Event.FromString(row[0]))
+
     def unfinished_groups(self, run_id: str) -> list[str]:
         rows = self._db.execute(
             "SELECT group_id FROM events INDEXED BY events_by_episode "

@@ -1,6 +1,7 @@
 """Answers one agent's model calls, and keeps the trace that they make."""
 
 import asyncio
+import functools
 import hashlib
 import time
 from collections.abc import Sequence
@@ -177,10 +178,7 @@ class Tracer:
             seconds=seconds,
             retries=answer.retries,
         )
-        self._record(nodes, call)
-        for vertex in self.graph.vertices[-len(nodes) :] if reply.experts else ():
-            for rows in routing.share_out(reply.experts, request.experts_from or 0, vertex):
-                self._ledger.record(self._episode, trace_id=self.trace.id, routing=rows)
+        self._record(nodes, call, reply.experts, request.experts_from or 0)
         return call
 
     async def _replay(self, prompt: Prompt, history: History, recorded: pb.Message) -> Answered:
@@ -249,10 +247,19 @@ class Tracer:
             call.id = call.id or hashlib.blake2b(f"{seed}/{index}".encode()).hexdigest()[:9]
         return sampled_node(prompt, message, reply.ids, reply.logprobs, reply.kept, closed=closed)
 
-    def _record(self, nodes: Sequence[pb.Node], call: pb.ModelCall) -> None:
+    def _record(
+        self,
+        nodes: Sequence[pb.Node],
+        call: pb.ModelCall,
+        experts: Sequence[pb.Tensor] = (),
+        first_row: int = 0,
+    ) -> None:
+        record = functools.partial(self._ledger.record, self._episode, trace_id=self.trace.id)
         for node in nodes:
-            self._ledger.record(self._episode, trace_id=self.trace.id, node=node)
-        self._ledger.record(self._episode, trace_id=self.trace.id, call=call)
+            record(node=node)
+            for rows in routing.share_out(experts, first_row, self.graph.vertices[node.id - 1]):
+                record(routing=rows)
+        record(call=call)
         self.calls.append(call)
         usage = self.trace.usage
         usage.calls += 1

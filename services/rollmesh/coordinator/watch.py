@@ -4,12 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.history import read_samples
+from rollmesh.coordinator.history import read_parts
 from rollmesh.coordinator.ledger import is_idle
 from rollmesh.coordinator.log import Log
 from rollmesh.coordinator.store import KINDS, Reader
 from rollmesh.core.errors import OutOfRange, unknown
-from rollmesh.core.samples import parts
 from rollmesh.rpc.sizes import batches
 
 
@@ -41,7 +40,6 @@ async def watch(log: Log, request: pb.WatchRequest) -> AsyncIterator[pb.WatchRes
 
 def _with_samples(reader: Reader, run_id: str, ends: list[pb.Event]) -> Iterator[pb.WatchResponse]:
     for end in ends:
-        samples = read_samples(reader, run_id, reader.whole(end))
-        for batch in batches(part for sample in samples for part in parts(sample)):
+        for batch in batches(read_parts(reader, run_id, reader.whole(end))):
             yield pb.WatchResponse(samples=batch)
         yield pb.WatchResponse(events=[end])

@@ -1,7 +1,6 @@
 """A scored trace as flat samples, and a long sample as parts."""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -16,17 +15,12 @@ _SPAN_BYTES = 400
 _PER_TOKEN = ("token_ids", "mask", "is_content", "logprobs")
 
 
-def flatten(
-    trace: pb.Trace, heading: pb.Sample, routings: Iterable[pb.Routing] = ()
-) -> Iterator[pb.Sample]:
+def flatten(trace: pb.Trace, heading: pb.Sample) -> Iterator[pb.Sample]:
     """One sample for each leaf that adds something trainable, each starting as `heading`."""
     nodes = trace.nodes
     calls = {call.node: call for call in trace.calls}
     parents = {node.parent for node in nodes}
     total = sum(map(_trainable_tokens, nodes))
-    experts = defaultdict(list)
-    for routing in routings:
-        experts[routing.node].append(routing.experts)
     trained: set[int] = set()
     for leaf in (node.id for node in nodes if node.id not in parents):
         path = path_to(nodes, leaf)
@@ -46,7 +40,6 @@ def flatten(
         has_kept = any(node.kept.sizes for node in path if node.id in trainable)
         for node in path:
             _append(sample, node, calls[node.id] if node.id in trainable else None, has_kept)
-            sample.routed_experts.extend(experts.get(node.id, ()))
         sample.policy_version = min((s.policy_version for s in sample.sampled_spans), default=0)
         if len(sample.is_content) != len(sample.token_ids):
             sample.ClearField("is_content")
@@ -92,13 +85,11 @@ def _append(sample: pb.Sample, node: pb.Node, call: pb.ModelCall | None, has_kep
         )
 
 
-def parts(sample: pb.Sample) -> Iterator[pb.Sample]:
-    """Merged in order, the parts are the sample again, but for `more`."""
-    # Measuring a message serializes it, which for routed experts would hold up the event loop.
-    if not sample.routed_experts and sample.ByteSize() <= _PART_BYTES:
-        yield sample
-        return
-    for part, following in itertools.pairwise(itertools.chain(_pieces(sample), [None])):
+def parts(sample: pb.Sample, routed_experts: Iterable[pb.Tensor] = ()) -> Iterator[pb.Sample]:
+    """Merged in order, the parts are the sample with those experts, but for `more`."""
+    pieces = [sample] if sample.ByteSize() <= _PART_BYTES else _pieces(sample)
+    blocks = (pb.Sample(routed_experts=[block]) for block in routed_experts)
+    for part, following in itertools.pairwise(itertools.chain(pieces, blocks, [None])):
         assert part is not None
         part.more = following is not None
         yield part
@@ -120,7 +111,6 @@ def _pieces(sample: pb.Sample) -> Iterator[pb.Sample]:
     yield from (pb.Sample(kept=pb.KeptSets(sizes=sizes[cut])) for cut in _cuts(sizes, 5))
     yield from (pb.Sample(kept=pb.KeptSets(token_ids=ids[cut])) for cut in _cuts(ids, 5))
     yield from (pb.Sample(images=[image]) for image in sample.images)
-    yield from (pb.Sample(routed_experts=[block]) for block in sample.routed_experts)
 
 
 def _cuts(items: Sequence[object], item_bytes: int) -> Iterator[slice]:
