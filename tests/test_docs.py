@@ -70,7 +70,7 @@ def shell(server, model, tmp_path):
         ("docs/tools.md", ["5 scored"]),
         ("docs/interception.md", ["1 scored", "Log in with [password].", "by redact"]),
         ("docs/gateway.md", ["3 scored"]),
-        ("docs/training.md", ["step 0: 32 samples", "step 1: 32 samples"]),
+        ("docs/training.md", ["step 0: 32 samples", "step 1: 32 samples", "step 3: 32 rows"]),
     ],
 )
 def test_a_pages_files_and_commands_run(shell, tmp_path, page, expected):
@@ -126,6 +126,9 @@ def test_the_settings_page_has_a_file_that_works_and_names_every_setting(model, 
     for kind in (pb.Model, pb.Sampling, pb.Limits, pb.Retries, pb.Feed, pb.SandboxSpec):
         names = [field.name.removesuffix("_json") for field in kind.DESCRIPTOR.fields]
         assert [name for name in names if f".{name}" not in page] == []
+    assert [
+        field.name for field in pb.RunConfig.DESCRIPTOR.fields if f"`{field.name}" not in page
+    ] == []
 
 
 @pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")
