@@ -408,7 +408,7 @@ type Event_Invitation struct {
 }
 
 type Event_Routing struct {
-	// Follows its node.
+	// Comes straight after its node.
 	Routing *Routing `protobuf:"bytes,24,opt,name=routing,proto3,oneof"`
 }
 

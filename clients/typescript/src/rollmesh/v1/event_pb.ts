@@ -181,7 +181,7 @@ export type Event = Message<"rollmesh.v1.Event"> & {
     case: "invitation";
   } | {
     /**
-     * Follows its node.
+     * Comes straight after its node.
      *
      * @generated from field: rollmesh.v1.Routing routing = 24;
      */
