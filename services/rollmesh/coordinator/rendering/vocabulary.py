@@ -36,6 +36,7 @@ class Vocabulary:
             raise InputError(f"Cannot load tokenizer.json: {error}") from None
         self.control = any_of(self._secret)
         self.armed_control = any_of(self._name)
+        self.control_ids = frozenset(map(self.id_of, self._name))
 
     def shield(self, text: str) -> str:
         """Breaks up whatever looks like a control token, until the real ones are armed."""

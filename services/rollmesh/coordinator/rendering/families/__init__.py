@@ -1,0 +1,1 @@
+"""The renderer for the model families that the `renderers` package knows."""
