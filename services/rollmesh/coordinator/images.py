@@ -41,7 +41,8 @@ def expand(prompt: Prompt, tail_ids: Sequence[int], expansion: Expansion | None)
 
 def has_stray_image_token(prompt: Prompt, image_ids: Sequence[int]) -> bool:
     """A server would take one that the model sampled for the place of an image."""
-    marks = frozenset(image_ids)
+    if not (marks := frozenset(image_ids)) or not prompt.images:
+        return False
     return any(not marks.isdisjoint(vertex.reply.ids) for vertex in prompt.path if vertex.reply)
 
 
