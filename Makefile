@@ -22,9 +22,9 @@ test: .venv/.test
 test-compose: .venv/.test
 	$(BIN)/pytest tests/compose $(ARGS)
 
-# TRL's package holds many real chat templates, which is all that is used of it.
+# TRL, for its trainer and its many real chat templates.
 test-slow: setup
-	$(PIP) --no-deps trl
+	$(PIP) '$(TORCH)' trl
 	ROLLMESH_TEST_AGENTS=1 $(BIN)/pytest -m slow $(ARGS)
 
 # The oldest gRPC and protobuf that we accept, which a trainer may well have pinned.
