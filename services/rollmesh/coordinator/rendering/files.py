@@ -1,14 +1,14 @@
 """Reading a Hugging Face tokenizer's files, without transformers."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rollmesh.core.errors import InputError
 
-_NAMES = [
-    "tokenizer.json",
+_OPTIONAL = [
     "tokenizer_config.json",
     "special_tokens_map.json",
     "generation_config.json",
@@ -55,7 +55,7 @@ def _templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
     if isinstance(inline, str):
         inline = [{"name": "default", "template": inline}]
     templates = {entry["name"]: entry["template"] for entry in inline}
-    for name, file in (("default", "chat_template.jinja"), ("tool_use", _NAMES[-1])):
+    for name, file in (("default", "chat_template.jinja"), ("tool_use", _OPTIONAL[-1])):
         if (folder / file).is_file():
             templates[name] = (folder / file).read_text(encoding="utf-8")
     return templates
@@ -69,12 +69,22 @@ def _json(path: Path) -> dict[str, Any]:
 
 
 def _download(name: str) -> Path:
-    import huggingface_hub  # slow to import, and a folder does not need it
+    """File by file: when it cannot list the files, `snapshot_download` settles for the cache."""
+    # Slow to import, and a folder does not need it.
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     disable_progress_bars()
     try:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=_NAMES))
+        folder = Path(hf_hub_download(name, "tokenizer.json")).parent
+        commit = folder.name
+        for file in _OPTIONAL:
+            # The cache also knows which files a commit lacks.
+            if try_to_load_from_cache(name, file, revision=commit) is None:
+                with suppress(EntryNotFoundError):
+                    hf_hub_download(name, file, revision=commit)
+        return folder
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
