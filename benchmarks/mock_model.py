@@ -49,7 +49,7 @@ class MockModel:
 
     async def _read(self, request: web.Request) -> Any:
         raw = await request.read()
-        self.requests += 1
+        self.requests += not _is_check(request)
         self.largest_request_bytes = max(self.largest_request_bytes, len(raw))
         return orjson.loads(raw)
 
@@ -86,6 +86,7 @@ class MockModel:
         ids, tokenizer = (await self._read(request))["token_ids"], self._tokenizer
         opening = tokenizer.decode(ids[:2048], skip_special_tokens=False)
         prompt = opening.partition("<|im_start|>user\n")[2]
+        prompt = "echo: ok" if _is_check(request) else prompt
         reply = _follow_script(prompt, ids.count(tokenizer.token_to_id("<tool_response>")))
 
         call = orjson.dumps({"name": "bash", "arguments": {"command": reply.command}}).decode()
@@ -116,6 +117,11 @@ def serve_mock_model(tokenizer: Path) -> Iterator[MockModel]:
             loop.call_soon_threadsafe(loop.stop)
             thread.join()
             runner.run(server.cleanup())
+
+
+def _is_check(request: web.Request) -> bool:
+    """rollmesh tries a token route once, when it creates a run."""
+    return request.headers.get("X-Session-ID") == "rollmesh-check"
 
 
 def _follow_script(prompt: str, tool_results: int) -> Reply:

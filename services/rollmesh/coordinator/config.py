@@ -1,18 +1,20 @@
 """Checking a run's configuration, and loading what it names, before any model call."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.engines import replay
-from rollmesh.coordinator.engines.base import Engine, EngineError
+from rollmesh.coordinator.engines.base import Engine
 from rollmesh.coordinator.pairing import Pairing
 from rollmesh.coordinator.rendering.base import Renderer
+from rollmesh.coordinator.rendering.families.choice import choose_renderer
+from rollmesh.coordinator.server_check import NO_NAME, ServerCheck
 from rollmesh.coordinator.services import Services
 from rollmesh.coordinator.tasks import PATIENCE_SECONDS, ask, refusing_on_failure
 from rollmesh.core import mix, plugged, plugins, settings, specs
-from rollmesh.core.errors import InputError, NotReady
+from rollmesh.core.errors import InputError
 
 LOCAL = "local:"
 MAX_CONFIG_BYTES = 256 << 10
@@ -32,6 +34,7 @@ _TOKEN_SETTINGS = (
     "template_args_json",
     "keep_reasoning",
     "routed_experts",
+    "experts_per_token",
 )
 
 
@@ -42,13 +45,15 @@ class Prepared:
     engine: Engine
     judge: Engine | None
     pairing: Pairing
+    notices: Sequence[str]
 
     async def close(self) -> None:
         for engine in filter(None, (self.engine, self.judge)):
             await engine.close()
 
 
-async def prepare(given: pb.RunConfig, services: Services, *, check_model: bool) -> Prepared:
+async def prepare(given: pb.RunConfig, services: Services, *, is_new: bool) -> Prepared:
+    """Only a new run's servers are tried. Another's may be paused for an update."""
     config = _with_defaults(given)
     engine, judge = load_engine(config.model, services.policy), load_judge(config)
     if engine.has_tokens and config.sampling.HasField("reasoning_effort"):
@@ -56,11 +61,12 @@ async def prepare(given: pb.RunConfig, services: Services, *, check_model: bool)
             "sampling.reasoning_effort has no effect on a token engine. If the chat template "
             "has such a variable, set it under model.template_args."
         )
+    server = ServerCheck(engine, config.model.endpoints or [services.policy or ""])
     try:
         steps = (
             describe_taskset(config, services),
             _describe_harness(config, services),
-            _load_model(config.model, engine, services.policy, check_model),
+            _load_model(config, engine, server, is_new),
         )
         # All at once for speed, but with errors reported in a fixed order.
         taskset, harness, renderer = await asyncio.gather(*steps, return_exceptions=True)
@@ -71,13 +77,16 @@ async def prepare(given: pb.RunConfig, services: Services, *, check_model: bool)
         assert not isinstance(renderer, BaseException)
         if renderer and harness.uses_tools:
             renderer.check_tools()
-        if judge and check_model and config.judge.endpoints and not config.judge.skip_check:
-            await _served_models(judge, list(config.judge.endpoints), "judge")
+        if judge and is_new and config.judge.endpoints and not config.judge.skip_check:
+            judges = ServerCheck(judge, config.judge.endpoints, "judge")
+            await judges.name(config.judge.name)
+            server.notices += judges.notices
     except BaseException:
         for each in filter(None, (engine, judge)):
             await each.close()
         raise
-    return Prepared(config, engine, judge, Pairing(harness, engine, renderer, judge is not None))
+    pairing = Pairing(harness, engine, renderer, judge is not None)
+    return Prepared(config, engine, judge, pairing, server.notices)
 
 
 def differences(stored: pb.RunConfig, given: pb.RunConfig) -> list[str]:
@@ -192,37 +201,20 @@ async def _describe_harness(config: pb.RunConfig, services: Services) -> pb.Harn
 
 
 async def _load_model(
-    model: pb.Model, engine: Engine, own_policy: str | None, check: bool
+    config: pb.RunConfig, engine: Engine, server: ServerCheck, is_new: bool
 ) -> Renderer | None:
-    if model.engine != replay.REPLAY:
-        await _name_model(model, engine, own_policy, check)
+    model = config.model
+    may_ask = model.engine != replay.REPLAY and not model.skip_check
+    if may_ask and (is_new or not model.name):
+        model.name = await server.name(model.name)
+        if model.name.startswith(LOCAL) and model.name.removeprefix(LOCAL) not in server.served:
+            raise InputError(f"This coordinator's local model is {', '.join(server.served)}.")
+    if not model.name and model.engine != replay.REPLAY:
+        raise InputError(NO_NAME)
     if not (engine.has_tokens or model.tokenizer):
         return None
-    model.renderer = model.renderer or "template"
-    return await asyncio.to_thread(load_renderer, model)
-
-
-async def _name_model(model: pb.Model, engine: Engine, own_policy: str | None, check: bool) -> None:
-    if check and not model.skip_check:
-        served = await _served_models(engine, list(model.endpoints) or [own_policy or ""])
-        if model.name.startswith(LOCAL) and model.name.removeprefix(LOCAL) not in served:
-            raise InputError(f"This coordinator's local model is {', '.join(served)}.")
-        if not model.name and len(served) != 1:
-            listed = f" The server has: {', '.join(list(served)[:20])}." if served else ""
-            listed = listed or " The server lists none: does the base URL end in /v1?"
-            raise InputError(f"Name the model with -m (model.name).{listed}")
-        model.name = model.name or next(iter(served))
-    if not model.name:
-        raise InputError("Name the model with -m (model.name).")
-
-
-async def _served_models(
-    engine: Engine, endpoints: list[str], whose: str = "model"
-) -> Mapping[str, int]:
-    """One endpoint that answers is enough to start."""
-    for endpoint in endpoints:
-        try:
-            return await asyncio.wait_for(engine.models(endpoint), PATIENCE_SECONDS)
-        except (EngineError, TimeoutError) as error:
-            problem = f"The {whose} server at {endpoint} is not usable: {str(error) or 'no answer'}"
-    raise NotReady(f"{problem} (With {whose}.skip_check, the run waits for it instead.)")
+    model.renderer = model.renderer or await asyncio.to_thread(choose_renderer, model)
+    renderer = await asyncio.to_thread(load_renderer, model)
+    if may_ask and is_new and engine.has_tokens:
+        await server.tokens(config, renderer)
+    return renderer

@@ -11,6 +11,7 @@ from rollmesh.coordinator.config import Prepared, differences, load_engine, prep
 from rollmesh.coordinator.feed import feed
 from rollmesh.coordinator.ledger import Ledger, is_idle
 from rollmesh.coordinator.log import Log
+from rollmesh.coordinator.rendering.families.choice import keep_choice
 from rollmesh.coordinator.run import Run
 from rollmesh.coordinator.services import Services
 from rollmesh.core import settings
@@ -51,13 +52,19 @@ class Runs:
         if not _RUN_ID.fullmatch(run_id):
             raise InputError("A run's id has up to 128 letters, digits and `_ . : -`.")
         async with self._starting[run_id]:
-            prepared = await prepare(config, self._services, check_model=True)
             try:
                 run = self.get(run_id)
             except NotFound:
+                run = None
+            if run is not None:
+                keep_choice(config.model, run.state.config.model)
+            prepared = await prepare(config, self._services, is_new=run is None)
+            if run is None:
                 state = pb.Run(id=run_id, config=prepared.config, created_at=time.time())
                 run = self._runs[run_id] = Run(Ledger(self._log, state), self._services)
                 run.ledger.changed()
+                for notice in prepared.notices:
+                    run.ledger.notice(notice)
             if changes := differences(run.state.config, prepared.config):
                 await prepared.close()
                 raise Conflict(f"The run {run_id} has other settings: {'; '.join(changes)}.")
@@ -76,7 +83,7 @@ class Runs:
         run = self.get(run_id)
         async with self._starting[run_id]:
             if run.stage is None:
-                prepared = await prepare(run.state.config, self._services, check_model=False)
+                prepared = await prepare(run.state.config, self._services, is_new=False)
                 if changes := differences(run.state.config, prepared.config):
                     await prepared.close()
                     raise NotReady(f"The run {run_id} cannot go on: {'; '.join(changes)}.")

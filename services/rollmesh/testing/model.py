@@ -13,12 +13,22 @@ from tokenizers import Tokenizer
 
 from rollmesh.testing.apis import anthropic, chat, responses
 from rollmesh.testing.apis.base import Api, Invalid
+from rollmesh.testing.apis.llamacpp import LlamaCpp
+from rollmesh.testing.apis.sglang import Sglang
 from rollmesh.testing.apis.tokens import TokenApi
 from rollmesh.testing.apis.vllm import PrimeRl, Vllm
+from rollmesh.testing.apis.vllm_completions import VllmCompletions
 from rollmesh.testing.script import Answer, Call, Json, Script
 
 _APIS: dict[str, Api] = {"chat/completions": chat, "responses": responses, "messages": anthropic}
-_SERVERS: dict[str, type[TokenApi]] = {"vllm": Vllm, "prime-rl": PrimeRl}
+_SERVERS: dict[str, type[TokenApi]] = {
+    "vllm": Vllm,
+    "prime-rl": PrimeRl,
+    "vllm-completions": VllmCompletions,
+    "sglang": Sglang,
+    "llamacpp": LlamaCpp,
+}
+_CHECK_SESSION = "rollmesh-check"
 
 
 class FakeModel:
@@ -41,6 +51,8 @@ class FakeModel:
         self.script = script
         self.port = port
         self.calls: list[Call] = []
+        self.check_answer = Answer("ok")
+        """For the check that a new run makes, which is neither scripted nor logged."""
         self._context = context
         self._tokens: TokenApi | None = None
         if tokenizer:
@@ -73,7 +85,7 @@ class FakeModel:
             app.router.add_post(tokens.route, partial(self._generate, tokens))
             for route, answer in tokens.other_routes().items():
                 method, path = route.split()
-                app.router.add_route(method, path, partial(_look_up, answer))
+                app.router.add_route(method, path, partial(_look_up, tokens, answer))
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=4096).start()
@@ -81,18 +93,25 @@ class FakeModel:
 
     async def _models(self, request: web.Request) -> web.Response:
         name = "max_input_tokens" if "anthropic-version" in request.headers else "max_model_len"
-        return web.json_response({"data": [{"id": "fake", name: self._context}]})
+        card = {"id": "fake", name: self._context} | (self._tokens.card if self._tokens else {})
+        return web.json_response({"data": [card]})
 
     async def _generate(self, api: Api, request: web.Request) -> web.Response:
         call = Call([], await request.json(), request.headers)
         try:
             api.read(call)
+            answer = self._unscripted(api, call) or await self._ask(call)
+            if answer.status != 200:
+                return _refuse(api, answer)
+            return _respond(answer, api.write(call, answer))
         except Invalid as problem:
-            return _refuse(api, Answer(str(problem), status=400))
-        answer = await self._ask(call)
-        if answer.status != 200:
-            return _refuse(api, answer)
-        return _respond(answer, api.write(call, answer))
+            return _refuse(api, Answer(str(problem), status=problem.status))
+
+    def _unscripted(self, api: Api, call: Call) -> Answer | None:
+        if not isinstance(api, TokenApi):
+            return None
+        is_check = call.headers.get("X-Session-ID") == _CHECK_SESSION
+        return api.forced(call) or (self.check_answer if is_check else None)
 
     async def _ask(self, call: Call) -> Answer:
         self.calls.append(call)
@@ -107,8 +126,11 @@ class FakeModel:
         return answer
 
 
-async def _look_up(answer: Callable[[Json], Json], request: web.Request) -> web.Response:
-    return web.json_response(answer(await request.json() if request.body_exists else {}))
+async def _look_up(api: Api, answer: Callable[[Json], Json], request: web.Request) -> web.Response:
+    try:
+        return web.json_response(answer(await request.json() if request.body_exists else {}))
+    except Invalid as problem:
+        return _refuse(api, Answer(str(problem), status=problem.status))
 
 
 def _respond(answer: Answer, response: Json) -> web.Response:

@@ -11,7 +11,8 @@ from rollmesh.coordinator.graph import Prompt
 
 
 class EngineError(Exception):
-    pass
+    status = 0
+    """Of the HTTP response, if there was one."""
 
 
 class Unreachable(EngineError):
@@ -28,10 +29,6 @@ class Transient(EngineError):
 
 class Refused(EngineError):
     """The same request would be refused again."""
-
-    def __init__(self, message: str, status: int = 0) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 class BadReply(EngineError):

@@ -34,6 +34,20 @@ def from_object(given: Mapping[str, Any], first_row: int) -> pb.Tensor:
         return tensor
 
 
+def from_flat(text: str, rows: int, layers: int, choices: int) -> pb.Tensor:
+    """SGLang's: int32 with no shape. `layers` is 0 until a reply has shown how many there are."""
+    with _decoding():
+        data = _bytes(text)
+        layers = layers or len(data) // (tensors.ITEM_BYTES["int32"] * rows * choices)
+    tensor = pb.Tensor(dtype="int32", shape=(rows, layers, choices), data=data)
+    if not tensors.is_whole(tensor):
+        raise BadReply(
+            f"{len(data)} bytes of routed experts do not fit {rows} positions with "
+            f"{choices} choices in each layer. Check model.experts_per_token."
+        )
+    return tensor
+
+
 @contextmanager
 def _decoding() -> Iterator[None]:
     try:

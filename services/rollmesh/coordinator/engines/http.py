@@ -14,7 +14,13 @@ import aiohttp
 import orjson
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.engines.base import ContextOverflow, Refused, Transient, Unreachable
+from rollmesh.coordinator.engines.base import (
+    ContextOverflow,
+    EngineError,
+    Refused,
+    Transient,
+    Unreachable,
+)
 from rollmesh.core.errors import InputError
 from rollmesh.core.keys import DEFAULT_KEY_VARIABLE
 
@@ -31,6 +37,8 @@ class HttpEngine:
     _key_variable: ClassVar[str] = DEFAULT_KEY_VARIABLE
     _models_route: ClassVar[str] = "models"
     _context_field: ClassVar[str] = "max_model_len"
+    _telling_statuses: ClassVar[tuple[int, ...]] = (401,)
+    """Those that say something other than that a route is missing."""
 
     def __init__(self, model: pb.Model) -> None:
         self._model = model
@@ -54,19 +62,33 @@ class HttpEngine:
             raise InputError("A base URL is stored, so keep secrets out of it: use api_key_env.")
 
     async def models(self, endpoint: str) -> Mapping[str, int]:
-        try:
-            listing = await self._request("GET", f"{endpoint.rstrip('/')}/{self._models_route}")
-            return {card["id"]: int(card.get(self._context_field) or 0) for card in listing["data"]}
-        except Refused as refusal:
-            if refusal.status == 401:
-                raise
-        except (Transient, LookupError, TypeError, ValueError):
-            pass  # many servers have no such list
-        return {}
+        cards = await self._cards(endpoint)
+        lengths = {card["id"]: card.get(self._context_field) for card in cards}
+        return {name: n if isinstance(n, int) else 0 for name, n in lengths.items()}
+
+    async def insists_on_names(self, endpoint: str) -> bool:
+        """Other servers ignore the model's name, or take names that they do not list."""
+        return any(card.get("owned_by") == "vllm" for card in await self._cards(endpoint))
 
     async def close(self) -> None:
         if self._session:
             await self._session.close()
+
+    async def _cards(self, endpoint: str) -> list[Any]:
+        listing = await self._optional("GET", f"{endpoint.rstrip('/')}/{self._models_route}")
+        try:
+            return [card for card in listing["data"] if isinstance(card["id"], str)]
+        except (LookupError, TypeError):
+            return []
+
+    async def _optional(self, method: str, url: str, body: bytes | None = None) -> Any:
+        """None from a server that has no such route."""
+        try:
+            return await self._request(method, url, body)
+        except (Refused, Transient) as error:
+            if error.status in self._telling_statuses:
+                raise
+            return None
 
     def _own_headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self._key}"} if self._key else {}
@@ -77,9 +99,9 @@ class HttpEngine:
         url: str,
         body: bytes | None = None,
         session: str | None = None,
-        relayed: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> Any:
-        headers = {**(relayed or {}), **({"X-Session-ID": session} if session else {})}
+        headers = {**(headers or {}), **({"X-Session-ID": session} if session else {})}
         try:
             async with self._open().request(
                 method, url, data=body, headers=headers, allow_redirects=False
@@ -94,7 +116,9 @@ class HttpEngine:
         except (aiohttp.ClientError, OSError) as error:
             raise Transient(f"The connection broke: {type(error).__name__}") from None
         if response.status != 200:
-            raise self._error(response, data)
+            refusal = self._error(response, data)
+            refusal.status = response.status
+            raise refusal
         try:
             return orjson.loads(data)
         except orjson.JSONDecodeError:
@@ -112,7 +136,7 @@ class HttpEngine:
             )
         return self._session
 
-    def _error(self, response: aiohttp.ClientResponse, data: bytearray) -> Exception:
+    def _error(self, response: aiohttp.ClientResponse, data: bytearray) -> EngineError:
         status, text = response.status, self._excerpt(data)
         message = f"HTTP {status} from {response.url}: {text}"
         if status in (400, 413, 422) and _OVERFLOW.search(text):
@@ -124,7 +148,7 @@ class HttpEngine:
             message += f" Put the key in {variable}, or set model.api_key_env."
         if status == 404:
             message += " Check the model's name, and that the base URL ends in /v1."
-        return Refused(message, status)
+        return Refused(message)
 
     def _excerpt(self, data: bytearray) -> str:
         text = data[:4000].decode(errors="replace")

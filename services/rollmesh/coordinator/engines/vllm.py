@@ -51,7 +51,10 @@ class VllmEngine(TokenEngine):
         return reply
 
     async def _by_token_route(self, endpoint: str, request: Request) -> Reply:
-        fields = {"token_ids": prompt_json(request), "sampling_params": _sampling(request)}
+        fields: dict[str, Any] = {
+            "token_ids": prompt_json(request),
+            "sampling_params": _sampling(request),
+        }
         if images := request.prompt.images:
             parts = [{"type": "image_url", "url": image_url(image)} for image in images]
             fields |= {"content_parts": parts, "return_token_ids": True}
@@ -83,7 +86,7 @@ class VllmEngine(TokenEngine):
             return self._reply(body, entries, request)
 
     async def _post(self, url: str, request: Request, fields: dict[str, Any]) -> Any:
-        body = {"model": self._model.name, "cache_salt": request.cache_salt, **fields}
+        body = {"model": self._model.name, "cache_salt": request.cache_salt or None, **fields}
         return await self._request("POST", url, orjson.dumps(body), request.session)
 
     def _reply(self, body: Any, entries: list[tuple[int, float]], request: Request) -> Reply:

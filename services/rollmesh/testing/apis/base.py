@@ -8,7 +8,11 @@ from rollmesh.testing.script import Answer, Call, Json
 
 
 class Invalid(Exception):
-    """A request that the real API answers with a 400."""
+    """A request that the real API refuses."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class Api(Protocol):
@@ -22,9 +26,9 @@ class Api(Protocol):
     def error(self, status: int, message: str) -> Json: ...
 
 
-def require(condition: object, message: str) -> None:
+def require(condition: object, message: str, status: int = 400) -> None:
     if not condition:
-        raise Invalid(message)
+        raise Invalid(message, status)
 
 
 def refuse_fields(body: Json, *names: str) -> None:

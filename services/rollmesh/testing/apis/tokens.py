@@ -22,10 +22,17 @@ def routed_experts(position: int, id: int, layers: int, top_k: int) -> list[list
     return [[(first + 11 * layer + k) % 251 for k in range(top_k)] for layer in range(layers)]
 
 
+def logprob_at(position: int, id: int) -> float:
+    """Exact in float32."""
+    return -((position + id) % 512) / 64
+
+
 class TokenApi:
     """One kind of server. A subclass adds `read` and `write`, as in `Api`."""
 
     route: ClassVar[str]
+    card: ClassVar[Json] = {}
+    """What it adds to the model's entry in /v1/models."""
 
     def __init__(self, tokenizer: Tokenizer, context: int, experts: tuple[int, int] | None) -> None:
         self._tokenizer, self._context, self._experts = tokenizer, context, experts
@@ -39,13 +46,17 @@ class TokenApi:
     def error(self, status: int, message: str) -> Json:
         return openai_error(status, message)
 
+    def forced(self, call: Call) -> Answer | None:
+        """The answer to a request that leaves the model no choice."""
+        return None
+
     def other_routes(self) -> dict[str, Callable[[Json], Json]]:
         """Those that need no script, by method and path."""
         return {}
 
     def _read_prompt(self, call: Call, ids: Sequence[int]) -> None:
         call.prompt_ids = list(ids)
-        prompt = self._tokenizer.decode(ids, skip_special_tokens=False).replace(IMAGE, "")
+        prompt = self._decode(ids).replace(IMAGE, "")
         for role, text in _TURN.findall(prompt):
             result = _RESULT.fullmatch(text)
             call.messages.append(("tool", result[1]) if result else (role, text))
@@ -55,8 +66,7 @@ class TokenApi:
         """Fills in the ids and logprobs, and gives the reason for finishing."""
         ids, start = self._ids_of(answer), len(call.prompt_ids)
         call.sampled_ids = ids[: min(budget, self._context - start)]
-        # Each depends on its place, and is exact in float32.
-        call.logprobs = [-((start + i + id) % 512) / 64 for i, id in enumerate(call.sampled_ids)]
+        call.logprobs = [logprob_at(at, id) for at, id in enumerate(call.sampled_ids, start)]
         return answer.finish_reason if call.sampled_ids == ids else "length"
 
     def _ids_of(self, answer: Answer) -> list[int]:
@@ -72,6 +82,9 @@ class TokenApi:
 
     def _encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text).ids)
+
+    def _decode(self, ids: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False))
 
     def _rows(self, call: Call, start: int) -> list[list[list[int]]]:
         """The last token was never fed to the model, so it has none."""

@@ -6,21 +6,15 @@ from pathlib import Path
 from rollmesh import v1 as pb
 from rollmesh.core.errors import InputError, require, unknown
 
-_REFUSED = {
-    "default": "is its slow fallback, with no tools",
-    "gpt-oss": "downloads a vocabulary of its own, and ignores the run's tokenizer",
-}
-# The package gives these the first Qwen3's turns, and their own templates write others.
-_MISMATCHED = ("-Instruct-2507", "-Thinking-2507")
-
 
 def choose_renderer(model: pb.Model) -> str:
     name = published_name(model)
-    if model.chat_template or name.endswith(_MISMATCHED) or not _is_mentioned(name):
+    if model.chat_template or not _is_mentioned(name):
         return "template"
     known = require("renderers.base", "renderers")
-    family = known.MODEL_RENDERER_MAP.get(name, "default")
-    return "template" if family in _REFUSED or name in known.MULTIMODAL_MODELS else "renderers"
+    family = known.MODEL_RENDERER_MAP.get(name)
+    fits = family and not _problem(name, family) and name not in known.MULTIMODAL_MODELS
+    return "renderers" if fits else "template"
 
 
 def keep_choice(given: pb.Model, stored: pb.Model) -> None:
@@ -38,18 +32,26 @@ def published_name(model: pb.Model) -> str:
 def family_of(name: str) -> str:
     """`name` is a model's or a family's."""
     models: dict[str, str] = require("renderers.base", "renderers").MODEL_RENDERER_MAP
-    family, served = models.get(name, name), set(models.values()) - _REFUSED.keys()
-    if family in _REFUSED:
+    family = models.get(name, name)
+    if problem := _problem(name, family):
         raise InputError(
-            f"The renderers package's {family!r} {_REFUSED[family]}. "
-            'Set model.renderer to "template".'
+            f'For {name}, the renderers package {problem}. Set model.renderer to "template".'
         )
-    if family not in served:
+    if family not in models.values():
+        served = {each for each in models.values() if not _problem("", each)}
         raise InputError(
             f"{unknown('model or family', name, served)} For a fine-tuned model, set "
             'model.renderer to "renderers:FAMILY", or to "renderers:" and its base model\'s name.'
         )
     return family
+
+
+def _problem(name: str, family: str) -> str | None:
+    if family == "gpt-oss":
+        return "downloads a vocabulary of its own, and ignores the run's tokenizer"
+    if family == "qwen3" and name.endswith("-2507"):
+        return "writes the first Qwen3's turns, which differ from this model's"
+    return None
 
 
 def _is_mentioned(name: str) -> bool:
