@@ -17,6 +17,7 @@ LIBRARIES = {
     "google.golang.org/grpc": "golang-google-grpc-dev",
     "google.golang.org/protobuf": "golang-google-protobuf-dev",
     "google.golang.org/genproto": "golang-google-genproto-dev",
+    "github.com/golang/protobuf": "golang-github-golang-protobuf-1-5-dev",
     "golang.org/x/net": "golang-golang-x-net-dev",
     "golang.org/x/sys": "golang-golang-x-sys-dev",
     "golang.org/x/text": "golang-golang-x-text-dev",
