@@ -15,6 +15,7 @@ from rollmesh.policy.batcher import Batcher
 from rollmesh.policy.model import Model
 from rollmesh.policy.reply import Reply
 from rollmesh.rpc.sizes import MAX_MESSAGE_BYTES
+from tests.policy.serving import answer
 
 MIXED = [
     request(range(3, 23), seed=1, max_tokens=3),
@@ -31,20 +32,6 @@ LONGROPE = {
     "long_factor": [4.0] * 8,
     "original_max_position_embeddings": 24,
 }
-
-
-async def answer(module, requests, max_rows=8, max_tokens=10_000):
-    """A response or an error for each request."""
-    model = Model("tiny", module)
-    batcher = Batcher(model, max_rows, max_tokens)
-
-    async def complete(asked):
-        reply = Reply(asked, model.context_length)
-        await batcher.complete(reply)
-        return merged(reply.responses("tiny"))
-
-    async with running(batcher.run()):
-        return await asyncio.gather(*map(complete, requests), return_exceptions=True)
 
 
 def watch_shapes(module):

@@ -38,7 +38,8 @@ class Policy:
     @property
     def settings(self) -> dict[str, Any]:
         """A run's `model`."""
-        return {"engine": "grpc", "endpoints": [self.address], "name": self._batcher.model.name}
+        name = self._batcher.model.name
+        return {"engine": "grpc", "endpoints": [self.address], "name": name, "tokenizer": name}
 
     @contextmanager
     def updating(self, version: int) -> Iterator[None]:

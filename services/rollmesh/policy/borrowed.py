@@ -63,4 +63,6 @@ def _twin(module: Any) -> Any:
         # Autocast caches the casts of trainable tensors, and ours would have no gradients.
         alias = torch.nn.Parameter(weight.detach(), False) if weight.requires_grad else weight
         shared[id(weight)] = alias
-    return copy.deepcopy(module, shared).eval()
+    twin = copy.deepcopy(module, shared).eval()
+    vars(twin).pop("forward", None)  # TRL puts one here that would call the trainer's own module
+    return twin
