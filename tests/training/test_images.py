@@ -73,6 +73,12 @@ def showing(*content):
     return task("Parrot", prompt=[{"role": "user", "content": parts}])
 
 
+def test_images_are_not_sent_to_vllms_completions(vision_run, seeing):
+    with FakeModel(obedient, seeing, server="vllm-completions") as fake:
+        played = play(vision_run({"endpoints": [fake.url]}), showing(RED))
+    assert_failed(played, pb.FAILURE_KIND_MODEL_REFUSED, pb.PHASE_AGENT, "--enable-scale-out")
+
+
 def test_a_sample_has_the_ids_that_the_model_read_and_the_place_of_each_image(
     cluster, vision_run, model, seeing
 ):
