@@ -533,10 +533,10 @@ def test_a_run_that_is_created_again_keeps_its_renderer(new_run):
     """As when the extra was installed in between."""
     known = {"name": "Qwen/Qwen3-8B"}
     first = new_run(model=known | {"renderer": "template"})
-    again = new_run(model=known, id=first.id)
+    again = new_run(model=known, run_id=first.id)
     assert again.state().config.model.renderer == "template"
     with pytest.raises(Conflict, match=r"model\.renderer was 'template'"):
-        new_run(model=known | {"renderer": "renderers:qwen3"}, id=first.id)
+        new_run(model=known | {"renderer": "renderers:qwen3"}, run_id=first.id)
 
 
 PUBLISHED = {

@@ -153,7 +153,9 @@ def load_engine(model: pb.Model, own_policy: str | None) -> Engine:
 
 
 def load_renderer(model: pb.Model) -> Renderer:
-    renderer: Renderer = plugins.load_installed("renderer", model.renderer)(model)
+    """What follows a colon in its name is for the renderer to read."""
+    id = model.renderer.partition(":")[0]
+    renderer: Renderer = plugins.load_installed("renderer", id)(model)
     return renderer
 
 
