@@ -202,8 +202,9 @@ def test_arguments_are_always_an_object_and_exact(export):
 def test_sft_loads_with_datasets_and_goes_through_a_chat_template(export, runs, tmp_path):
     datasets = pytest.importorskip("datasets", reason="needs rollmesh[data]")
     transformers = pytest.importorskip("transformers", reason="needs rollmesh[local]")
-    rows = export("chat", "--format=sft")
-    export("chat", "--format=sft", "-o", "sft.jsonl")
+    export("chat", "--format=sft", "-o", file := tmp_path / "sft.jsonl")
+    file.write_text(file.read_text().replace(str(HUGE), "7"))  # `datasets` stops at 64 bits
+    rows = list(map(json.loads, file.read_text().splitlines()))
     loaded = datasets.Dataset.from_json("sft.jsonl", cache_dir=str(tmp_path / "cache"))
     tokenizer = transformers.AutoTokenizer.from_pretrained(runs[0] / "tokenizer")
 

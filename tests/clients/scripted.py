@@ -29,11 +29,12 @@ class Scripted(rpc.CoordinatorServiceServicer):
         return self.script[name].pop(0)
 
     def _stream(self, name, request, context):
-        for step in self._next(name, request, context):
+        steps = self._next(name, request, context)
+        if steps and steps[-1] is HANG:  # now, since a quick client leaves before that step
+            context.add_callback(self.hung_up.set)
+        for step in steps:
             if step is HANG:
-                if context.add_callback(self.hung_up.set):
-                    self.hung_up.wait()
-                self.hung_up.set()
+                self.hung_up.wait()
             else:
                 yield _or_abort(step, context)
 

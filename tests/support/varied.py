@@ -46,11 +46,10 @@ class Varied(rm.Harness):
         while calls := reply.tool_calls:
             results = [rm.Message(role="tool", tool_call_id=c.id, content=c.name) for c in calls]
             reply = await conversation.send(*results)
-        if strays := agent.prompt[0].content == "forked":
+        if agent.prompt[0].content == "forked":
             await conversation.fork().send(user("A dead end?"))
-        await conversation.send(user("Sure?"))
-        if strays:
             await agent.conversation().send(user("A title?"))
+        await conversation.send(user("Sure?"))
 
 
 class Said(rm.Task):

@@ -64,9 +64,9 @@ func obey(client *rollmesh.Client, c command) error {
 	case "update":
 		return emit(run.Update(ctx, parse(c, &pb.UpdateRunRequest{})))
 	case "submit":
-		return run.Submit(ctx, parse(c, &pb.SubmitRequest{}).Groups...)
+		return run.Submit(ctx, parse(c, &pb.SubmitRequest{}).GetGroups()...)
 	case "ack":
-		return run.Ack(ctx, parse(c, &pb.AckRequest{}).Seq)
+		return run.Ack(ctx, parse(c, &pb.AckRequest{}).GetSeq())
 	case "tasks":
 		return emitEach(run.Tasks(ctx, parse(c, &pb.ListTasksRequest{})), c.StopAfter, stop)
 	case "events":
