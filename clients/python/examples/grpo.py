@@ -108,7 +108,7 @@ def train(steps: int, eval_tasks: int, seed: int, control: bool) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=16)
+    parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--eval-tasks", type=int, default=32)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--control", action="store_true", help="shuffle the advantages")
