@@ -92,6 +92,7 @@ def test_a_broken_reward_is_a_failure_either_way_and_never_a_zero(project):
     project.write()
     code, figures = project.rescore()
     assert (code, figures["reward_mean"], figures["earlier_reward_mean"]) == (0, 101, None)
+    assert project.export()[0]["policy_version"] == 0
     project.write(reply="1 / 0")
     assert project.rescore()[0] == 1
     row = project.export()[0]

@@ -6,7 +6,7 @@ from rollmesh import v1 as pb
 from rollmesh.coordinator.engines.llamacpp import place
 from rollmesh.testing import Answer
 from rollmesh_client import RollmeshError
-from tests.support.runs import assert_scored, play, samples_of, task
+from tests.support.runs import assert_failed, assert_scored, play, samples_of, task
 
 
 def test_sglang_is_sent_every_value_under_its_own_name(serve):
@@ -40,6 +40,29 @@ def test_sglang_has_truncated_logprobs_only_with_kept_sets(serve, top_k, kind, k
     assert sample.sampled_spans[0].logprob_kind == kind
     assert [ids.tolist() for ids in sample.kept] == kept
     assert sample.logprobs[sample.mask].tolist() == ([0, 0] if kept else fake.calls[0].logprobs)
+
+
+def test_sglang_never_samples_from_the_base_model_in_an_adapters_place(serve):
+    fake = serve("sglang")
+    with pytest.raises(
+        RollmeshError, match="does not serve 'mine', and would answer with its base"
+    ):
+        fake.new_run({"name": "mine"})
+    run = fake.new_run({"name": "mine", "skip_check": True}, retries={"call": 0, "episode": 0})
+    fake.listing_status = 502
+    assert_failed(play(run), pb.FAILURE_KIND_MODEL, pb.PHASE_AGENT, "502")
+    fake.listing_status = 200
+    assert_failed(play(run), pb.FAILURE_KIND_MODEL_REFUSED, pb.PHASE_AGENT, "does not serve")
+    fake.adapters.append("mine")
+    assert_scored(play(run), 1)
+    assert [call.body["lora_path"] for call in fake.calls] == ["mine"]
+
+
+def test_a_vllm_adapter_has_the_context_of_its_base_model(serve):
+    fake = serve("vllm", context=100)
+    fake.adapters.append("mine")
+    (call,) = play(fake.new_run({"name": "mine"})).of("call")
+    assert call.sampling.max_tokens == 100 - call.usage.prompt_tokens
 
 
 @pytest.mark.parametrize(

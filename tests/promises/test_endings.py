@@ -157,7 +157,7 @@ def test_an_abandoned_attempt_gives_no_samples(new_run, model):
 
 
 def test_only_the_chosen_kinds_of_failure_are_retried(new_run, model):
-    model.script = lambda call: Answer("No such model", status=404)
+    model.script = lambda call: Answer("No such model", status=400)
     played = play(new_run())
     assert_failed(played, pb.FAILURE_KIND_MODEL_REFUSED, pb.PHASE_AGENT, "No such model")
     assert len(model.calls) == 1

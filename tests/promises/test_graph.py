@@ -78,6 +78,7 @@ def drop_logprobs(choice):
         (lambda c: c["logprobs"]["content"][0].update(logprob=-9999.0), "NaN"),
         (lambda c: c.update(token_ids=[], logprobs=None), "no tokens"),
         (lambda c: c.update(sampling_mask=[[1]]), "kept set"),
+        (lambda c: c.update(sampling_mask=[[n] for n in (71, 72, 73, 2, 9)]), "its own kept set"),
         (lambda c: c.update(weight_versions=[{"version": "1", "start": 0, "end": 4}]), "cover"),
     ],
 )

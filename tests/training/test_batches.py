@@ -116,3 +116,13 @@ async def test_the_async_client_gives_the_same_batches(cluster, new_run):
         assert [[group.id for group in batch.groups] for batch in batches] == expected
         await client.run(run.id).update(policy_version=2)
         assert all([group.stale async for group in client.run(run.id).groups(until_idle=True)])
+
+
+async def test_groups_that_are_skipped_do_not_hold_a_feed_back(new_run, cluster):
+    def after_two(run):
+        return list(itertools.islice(run.groups(), 2))[-1].seq
+
+    runs = [new_run(taskset="arithmetic", feed={"max_unacked_groups": 2}) for _ in range(2)]
+    assert next(runs[0].batches(1, after_two(runs[0]))).samples
+    async with AsyncClient(cluster.address("coordinator")) as client:
+        assert (await anext(client.run(runs[1].id).batches(1, after_two(runs[1])))).samples

@@ -10,6 +10,12 @@ from rollmesh.testing import Answer, FakeModel
 from tests.support.runs import BASH, assert_scored, obedient, play, play_all, task
 
 THREE_TURNS = "$ true\n$ true\ndone"
+FAULTS = {
+    "errs": Answer("Out of memory.", status=500),
+    "hangs": None,
+    "refuses": Answer("No such model.", status=404),
+    "gives no logprobs": Answer("done", edit=lambda choice: choice.pop("logprobs")),
+}
 
 
 @pytest.fixture
@@ -51,11 +57,11 @@ def test_a_new_endpoint_takes_no_episode_away_but_a_removed_one_gives_its_up(new
     assert third.calls[0].prompt_ids[: len(first.calls[1].prompt_ids)] == first.calls[1].prompt_ids
 
 
-@pytest.mark.parametrize("fault", ["errs", "hangs"])
+@pytest.mark.parametrize("fault", FAULTS)
 def test_an_endpoint_that_fails_is_left_and_shunned(new_run, servers, fault):
     async def script(call):
         await asyncio.sleep(3600 if fault == "hangs" else 0)
-        return Answer("Out of memory.", status=500)
+        return FAULTS[fault]
 
     bad, good, _ = servers
     bad.script = script

@@ -159,6 +159,12 @@ def test_a_policy_that_writes_the_image_token_is_stopped_and_scored(vision_run, 
     assert (len(model.calls), len(played.trace.unanswered)) == (1, 1)
 
 
+def test_an_aborted_reply_with_the_image_token_is_scored_as_it_is(vision_run, model, seeing):
+    ids = Tokenizer.from_file(str(seeing / "tokenizer.json")).encode(f"<think>{IMAGE}</think>1").ids
+    model.script = lambda call: Answer(ids=ids, finish_reason="abort")
+    assert_scored(play(vision_run(), showing(RED)), 1, "reply_limit")
+
+
 def test_a_template_without_images_is_refused_before_any_model_call(new_run):
     with pytest.raises(InputError, match=r"has images.*no place for an image"):
         new_run().submit([showing(RED)])

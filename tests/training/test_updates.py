@@ -7,6 +7,7 @@ import pytest
 
 from rollmesh import v1 as pb
 from rollmesh.testing import Answer
+from rollmesh_client import InputError
 from tests.support.cluster import Cluster, eventually
 from tests.support.runs import BASH, TASKS, assert_scored, obedient, play, task
 
@@ -144,3 +145,20 @@ def test_the_age_of_a_finished_episode_outlives_the_coordinator(model, tokenizer
         cluster.kill("coordinator")
         cluster.start("coordinator")
         assert run.update(policy_version=2).counts.stale_groups == 1
+
+
+def test_the_version_never_goes_back(new_run):
+    run = new_run()
+    run.update(policy_version=5)
+    with pytest.raises(InputError, match="is 5 and cannot go back to 3"):
+        run.update(policy_version=3, paused=True)
+    state = run.update(policy_version=5)
+    assert (state.policy_version, state.paused) == (5, False)
+
+
+def test_an_aborted_reply_keeps_its_tokens_when_the_rest_does_not_fit(new_run, model):
+    overflow = Answer("The prompt is longer than the maximum model length.", status=400)
+    pieces = iter([Answer(ids=[70, 71], finish_reason="abort"), overflow])
+    model.script = lambda call: next(pieces)
+    assert_scored(played := play(new_run()), 0, "reply_limit")
+    assert played.nodes[-1].token_ids[-2:] == [70, 71]

@@ -54,7 +54,7 @@ type CoordinatorServiceClient interface {
 	ListRuns(ctx context.Context, in *ListRunsRequest, opts ...grpc.CallOption) (CoordinatorService_ListRunsClient, error)
 	// Changes the fields that are set, while the run goes on.
 	//
-	// INVALID_ARGUMENT: a value is out of range.
+	// INVALID_ARGUMENT: a value is out of range, or the policy version is below the run's.
 	UpdateRun(ctx context.Context, in *UpdateRunRequest, opts ...grpc.CallOption) (*UpdateRunResponse, error)
 	// Streams tasks from the run's taskset, which may be endless. To resume a broken
 	// stream, add the number received to `offset`.
@@ -388,7 +388,7 @@ type CoordinatorServiceServer interface {
 	ListRuns(*ListRunsRequest, CoordinatorService_ListRunsServer) error
 	// Changes the fields that are set, while the run goes on.
 	//
-	// INVALID_ARGUMENT: a value is out of range.
+	// INVALID_ARGUMENT: a value is out of range, or the policy version is below the run's.
 	UpdateRun(context.Context, *UpdateRunRequest) (*UpdateRunResponse, error)
 	// Streams tasks from the run's taskset, which may be endless. To resume a broken
 	// stream, add the number received to `offset`.

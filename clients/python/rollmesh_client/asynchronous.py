@@ -175,6 +175,7 @@ class AsyncRun:
         self, size: int, after: int = 0, *, keep: Keep | None = None
     ) -> AsyncIterator[Batch]:
         batcher, read_from = Batcher(await self.state(), size, keep), None
+        await self.ack(after)
         while read_from != after:  # once more, for groups submitted after the run fell idle
             read_from = after
             async for group in self._groups(after, until_idle=True):

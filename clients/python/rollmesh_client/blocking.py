@@ -193,6 +193,7 @@ class Run:
         and any other until it is idle. The last batch may be short.
         """
         batcher, read_from = Batcher(self.state(), size, keep), None
+        self.ack(after)  # or a feed could wait for groups that will never be read
         while read_from != after:  # once more, for groups submitted after the run fell idle
             read_from = after
             for group in self._groups(after, until_idle=True):

@@ -5,6 +5,7 @@ import random
 import time
 import zlib
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ from rollmesh.coordinator import replies
 from rollmesh.coordinator.endpoints import Endpoints, Session
 from rollmesh.coordinator.engines.base import (
     BadReply,
+    ContextOverflow,
     Engine,
     Refused,
     Reply,
@@ -31,6 +33,7 @@ MAX_BACKOFF_SECONDS = 30.0
 OUTAGE_POLL_SECONDS = 1.0
 OUTAGE_MEMORY_SECONDS = 60.0  # longer than a try at connecting can take
 MAX_LABEL_CHARS = 64
+ENDPOINTS_OWN_REFUSALS = (401, 403, 404)  # which another endpoint need not give
 
 
 @dataclass
@@ -60,7 +63,8 @@ class Model:
             if self._context_from != (endpoints := list(self._endpoints)):
                 models, _ = await self._persist(self.engine.models, Session(), limits)
                 name = self._ledger.run.config.model.name
-                self._context = models.get(name) or min(models.values(), default=0)
+                # An adapter may be listed without one.
+                self._context = models.get(name) or min(filter(None, models.values()), default=0)
                 self._context_from = endpoints
         return self._context
 
@@ -68,19 +72,28 @@ class Model:
         """One whole reply, however often the server aborts it. May raise ContextOverflow."""
         try:
             answer = await self._generate(request, limits, session)
-            reply = answer.reply
-            while reply.finish_reason == pb.FINISH_REASON_ABORT:
-                if reply.ids and reply.ids[-1] in request.stop_ids:
-                    reply.finish_reason = pb.FINISH_REASON_STOP
-                elif len(reply.ids) >= request.sampling.max_tokens:
-                    reply.finish_reason = pb.FINISH_REASON_LENGTH
-                else:
-                    rest = await self._generate(replies.continuing(request, reply), limits, session)
-                    replies.extend(reply, rest.reply)
-                    answer.retries += rest.retries
+            while answer.reply.finish_reason == pb.FINISH_REASON_ABORT:
+                await self._go_on(answer, request, limits, session)
         except BadReply as error:
             raise Failed(pb.FAILURE_KIND_MODEL, str(error)) from None
         return answer
+
+    async def _go_on(
+        self, answer: Answer, request: Request, limits: pb.Limits, session: Session
+    ) -> None:
+        """Adds to an aborted reply, or ends it if nothing can follow."""
+        reply = answer.reply
+        # The server would take one that the model sampled for the place of an image.
+        marks = self.renderer.image_ids if self.renderer and request.prompt.images else ()
+        if reply.ids and reply.ids[-1] in request.stop_ids:
+            reply.finish_reason = pb.FINISH_REASON_STOP
+            return
+        reply.finish_reason = pb.FINISH_REASON_LENGTH
+        if len(reply.ids) < request.sampling.max_tokens and set(marks).isdisjoint(reply.ids):
+            with suppress(ContextOverflow):
+                rest = await self._generate(replies.continuing(request, reply), limits, session)
+                replies.extend(reply, rest.reply)
+                answer.retries += rest.retries
 
     @property
     def _is_paused(self) -> bool:
@@ -97,7 +110,8 @@ class Model:
     async def _generate(self, request: Request, limits: pb.Limits, session: Session) -> Answer:
         async def once(endpoint: str) -> Reply:
             session.versions.append(version := self._ledger.run.policy_version)
-            salted = replace(request, cache_salt=self._cache_salt(min(session.versions)))
+            salt = self._cache_salt(min(session.versions))
+            salted = replace(request, cache_salt=salt, policy_version=version)
             try:
                 reply = await self.engine.generate(endpoint, salted)
             finally:
@@ -129,7 +143,7 @@ class Model:
         self, ask: Callable[[str], Awaitable[T]], session: Session, limits: pb.Limits
     ) -> tuple[T, int]:
         """Asks until it is answered, and says how many tries failed."""
-        config, failures, unreachable = self._ledger.run.config, 0, 0
+        config, failures, unreachable, refusals = self._ledger.run.config, 0, 0, 0
         while True:
             while self._is_paused:
                 await self._ledger.unpaused.wait()
@@ -153,7 +167,14 @@ class Model:
                 elif unreachable % len(endpoints) == 0:
                     await self._wait_out(error, limits)
             except Refused as error:
-                raise Failed(pb.FAILURE_KIND_MODEL_REFUSED, str(error)) from None
+                # One that refuses at once is always the least busy, and would get every episode.
+                self._balancer.failed(session, endpoint)
+                refusals += 1
+                if error.status not in ENDPOINTS_OWN_REFUSALS or refusals >= len(endpoints):
+                    raise Failed(pb.FAILURE_KIND_MODEL_REFUSED, str(error)) from None
+            except BadReply:
+                self._balancer.failed(session, endpoint)
+                raise
             else:
                 self._balancer.answered(endpoint)
                 self._down_since = None

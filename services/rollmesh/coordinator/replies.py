@@ -46,6 +46,12 @@ def _check_tokens(reply: Reply) -> None:
         raise BadReply("The reply has a logprob that is missing, infinite or above 0.")
     if kept and (len(kept.sizes), sum(kept.sizes)) != (len(ids), len(kept.token_ids)):
         raise BadReply("The reply does not have one kept set for each token.")
+    if kept:
+        sets = itertools.pairwise([0, *itertools.accumulate(kept.sizes)])
+        if any(
+            a < b and id not in kept.token_ids[a:b] for id, (a, b) in zip(ids, sets, strict=True)
+        ):
+            raise BadReply("A sampled token is not in its own kept set.")
 
 
 def _check_experts(experts: list[pb.Tensor], rows: int) -> None:

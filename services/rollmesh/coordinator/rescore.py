@@ -136,6 +136,9 @@ class Rescoring:
         else:
             ended.status = pb.STATUS_SCORED
             ended.reward = scores.mean_reward(ended.traces)
+            spans = [span for t in ended.traces for call in t.calls for span in call.versions]
+            if spans:  # an episode that had failed has no version yet
+                ended.policy_version = min(span.policy_version for span in spans)
 
     async def _score_trace(
         self, owner: str, task: pb.Task, ended: pb.EpisodeEnded, trace: pb.Trace

@@ -93,6 +93,12 @@ class Runs:
     def update(self, run: Run, request: pb.UpdateRunRequest) -> None:
         state = run.state
         before = state.SerializeToString()
+        if request.HasField("policy_version") and request.policy_version < state.policy_version:
+            raise InputError(
+                f"The policy version is {state.policy_version} and cannot go back to "
+                f"{request.policy_version}: samples of the weights in between would pass for "
+                "fresh. Give a checkpoint's weights a higher number, or start another run."
+            )
         if request.endpoints:
             model = pb.Model(engine=state.config.model.engine, endpoints=request.endpoints)
             load_engine(model, self._services.policy)  # checks them

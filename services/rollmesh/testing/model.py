@@ -53,6 +53,9 @@ class FakeModel:
         self.calls: list[Call] = []
         self.check_answer = Answer("ok")
         """For the check that a new run makes, which is neither scripted nor logged."""
+        self.adapters: list[str] = []
+        """Names to list beside the model's, with no context of their own."""
+        self.listing_status = 200
         self._context = context
         self._tokens: TokenApi | None = None
         if tokenizer:
@@ -94,7 +97,8 @@ class FakeModel:
     async def _models(self, request: web.Request) -> web.Response:
         name = "max_input_tokens" if "anthropic-version" in request.headers else "max_model_len"
         card = {"id": "fake", name: self._context} | (self._tokens.card if self._tokens else {})
-        return web.json_response({"data": [card]})
+        adapters = [{"id": adapter, "parent": "fake", name: None} for adapter in self.adapters]
+        return web.json_response({"data": [card, *adapters]}, status=self.listing_status)
 
     async def _generate(self, api: Api, request: web.Request) -> web.Response:
         call = Call([], await request.json(), request.headers)

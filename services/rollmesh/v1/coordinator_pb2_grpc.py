@@ -122,7 +122,7 @@ class CoordinatorServiceServicer(object):
     def UpdateRun(self, request, context):
         """Changes the fields that are set, while the run goes on.
 
-        INVALID_ARGUMENT: a value is out of range.
+        INVALID_ARGUMENT: a value is out of range, or the policy version is below the run's.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -48,6 +48,7 @@ class Request:
     """The same for a whole attempt, so that a router can keep it on one prefix cache."""
     cache_salt: str = ""
     """Keeps a server from reusing a prefix that older weights computed."""
+    policy_version: int = 0
     stop_ids: Sequence[int] = ()
     sampled: Sequence[int] = ()
     """What an aborted request had sampled so far. It follows the prompt."""

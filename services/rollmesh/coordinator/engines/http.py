@@ -37,8 +37,6 @@ class HttpEngine:
     _key_variable: ClassVar[str] = DEFAULT_KEY_VARIABLE
     _models_route: ClassVar[str] = "models"
     _context_field: ClassVar[str] = "max_model_len"
-    _telling_statuses: ClassVar[tuple[int, ...]] = (401,)
-    """Those that say something other than that a route is missing."""
 
     def __init__(self, model: pb.Model) -> None:
         self._model = model
@@ -86,9 +84,12 @@ class HttpEngine:
         try:
             return await self._request(method, url, body)
         except (Refused, Transient) as error:
-            if error.status in self._telling_statuses:
+            if not self._means_no_route(error):
                 raise
             return None
+
+    def _means_no_route(self, error: EngineError) -> bool:
+        return error.status != 401
 
     def _own_headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self._key}"} if self._key else {}

@@ -40,7 +40,6 @@ class LlamaCppEngine(TokenEngine):
         if model.routed_experts:
             raise InputError("llama.cpp gives no routed experts. Unset model.routed_experts.")
         self._words: dict[int, str] = {}
-        self._salts: set[str] = set()
 
     async def models(self, endpoint: str) -> Mapping[str, int]:
         names = await super().models(endpoint) or [self._model.name]
@@ -54,7 +53,7 @@ class LlamaCppEngine(TokenEngine):
         words = [await self._word(endpoint, id) for id in request.stop_ids]
         fields = _sampling(request, length) | {
             "prompt": prompt_json(request),
-            "cache_prompt": self._may_use_cache(request),
+            "cache_prompt": _may_use_cache(request),
             "return_tokens": True,
             "n_probs": 1,
             # There are no stop ids, and a control token has no text unless it is preserved.
@@ -78,12 +77,6 @@ class LlamaCppEngine(TokenEngine):
 
     def _tokenize_fields(self, text: str) -> dict[str, Any]:
         return {"content": text, "add_special": False, "parse_special": True}
-
-    def _may_use_cache(self, request: Request) -> bool:
-        """There is no salt, so once weights have changed, a conversation begins from nothing."""
-        if request.cache_salt and len(self._salts) < 2:
-            self._salts.add(request.cache_salt)
-        return len(self._salts) < 2 or bool(request.prompt.rendering.kept or request.sampled)
 
     async def _word(self, endpoint: str, id: int) -> str:
         if id not in self._words:
@@ -134,6 +127,11 @@ def _match(listed: Sequence[int], ids: Sequence[int], order: range) -> list[int]
     if -1 in found:
         raise BadReply("The logprobs are for other tokens than the sampled ones.")
     return found
+
+
+def _may_use_cache(request: Request) -> bool:
+    """There is no salt, so once weights have changed, a conversation begins from nothing."""
+    return not request.policy_version or bool(request.prompt.rendering.kept or request.sampled)
 
 
 def _sampling(request: Request, prompt_length: int) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import orjson
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.engines import experts
-from rollmesh.coordinator.engines.base import ContextOverflow, Reply, Request
+from rollmesh.coordinator.engines.base import ContextOverflow, Refused, Reply, Request
 from rollmesh.coordinator.engines.http import reading
 from rollmesh.coordinator.engines.tokens import (
     TokenEngine,
@@ -54,8 +54,7 @@ class SglangEngine(TokenEngine):
         return (await self._describe(endpoint)).lengths
 
     async def generate(self, endpoint: str, request: Request) -> Reply:
-        server = self._servers.get(endpoint) or await self._describe(endpoint)
-        fields = self._fields(request, server)
+        fields = self._fields(request, await self._server_at(endpoint))
         try:
             body = await self._post(endpoint, request, fields)
         except ContextOverflow as overflow:
@@ -66,6 +65,19 @@ class SglangEngine(TokenEngine):
             body = await self._post(endpoint, request, fields)
         with reading(body):
             return self._reply(body, request)
+
+    async def _server_at(self, endpoint: str) -> _Server:
+        name, server = self._model.name, self._servers.get(endpoint)
+        if server is None or name not in server.lengths:  # an adapter may have been loaded since
+            server = await self._describe(endpoint)
+        if name not in server.lengths:
+            refusal = Refused(
+                f"It does not serve {name!r}, and would answer with its base model. "
+                f"The server has: {', '.join(server.lengths)}."
+            )
+            refusal.status = 404
+            raise refusal
+        return server
 
     async def _describe(self, endpoint: str) -> _Server:
         cards = await self._cards(endpoint)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import orjson
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.engines.base import BadReply, Request
+from rollmesh.coordinator.engines.base import BadReply, EngineError, Refused, Request, Transient
 from rollmesh.coordinator.engines.http import HttpEngine, reading
 from rollmesh.coordinator.graph import Vertex
 
@@ -16,15 +16,20 @@ class TokenEngine(HttpEngine):
     has_tokens: ClassVar[bool] = True
     takes_images: ClassVar[bool] = False
     dialect: ClassVar[str] = ""
-    # One that is still loading must not be taken for one with no limit to its context.
-    _telling_statuses = (401, 503)
 
     async def tokenize(self, endpoint: str, text: str) -> list[int]:
         """Empty from a server with no tokenizer, or no route to it."""
         fields = orjson.dumps({"model": self._model.name, **self._tokenize_fields(text)})
-        body = await self._optional("POST", f"{root_of(endpoint)}/tokenize", fields)
+        try:
+            body = await self._request("POST", f"{root_of(endpoint)}/tokenize", fields)
+        except (Refused, Transient):
+            return []
         with reading(body):
-            return [int(id) for id in body["tokens"]] if body else []
+            return [int(id) for id in body["tokens"]]
+
+    def _means_no_route(self, error: EngineError) -> bool:
+        """A server in trouble must not be taken for one with no adapters or no context limit."""
+        return error.status in (403, 404, 405, 501)
 
     def _tokenize_fields(self, text: str) -> dict[str, Any]:
         return {"prompt": text, "add_special_tokens": False}

@@ -709,7 +709,7 @@ export const CoordinatorService: GenService<{
   /**
    * Changes the fields that are set, while the run goes on.
    *
-   * INVALID_ARGUMENT: a value is out of range.
+   * INVALID_ARGUMENT: a value is out of range, or the policy version is below the run's.
    *
    * @generated from rpc rollmesh.v1.CoordinatorService.UpdateRun
    */
