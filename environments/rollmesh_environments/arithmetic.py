@@ -33,5 +33,6 @@ def arithmetic(
     """Add two numbers of up to `digits` digits. 100 eval tasks; the train split is endless."""
     draw = random.Random(split)
     for index in range(EVAL_TASKS) if split == "eval" else itertools.count():
-        a, b = draw.randrange(10**digits), draw.randrange(10**digits)
+        # From 1, so that a reply which only repeats the question is never right.
+        a, b = draw.randrange(1, 10**digits), draw.randrange(1, 10**digits)
         yield Sum(id=f"{split}-{index}:{a}+{b}", prompt=f"What is {a} + {b}?", answer=a + b)

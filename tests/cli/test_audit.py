@@ -261,6 +261,7 @@ def test_bad_input(tiny_runs, tmp_path, cluster, new_run):
         ([plain, "--tolerance=nan"], "--tolerance is"),
         ([plain, "--tolerance=-1"], "--tolerance is"),
         ([plain, "-m", "./nowhere"], "no such folder"),
+        ([plain, "-m", __file__], "It is a file"),
         ([plain, "-m", save_tiny(tmp_path, vocab_size=64)], "has only 64"),
         ([cluster.store, "--run", tokenless.id], "gives no tokens"),
         ([cluster.store, "--run", empty.id], "no samples"),

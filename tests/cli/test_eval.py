@@ -137,7 +137,7 @@ def test_a_stopped_evaluation_leaves_nothing_running_and_resumes(
     model.script = obedient
     assert "Add --resume" in rollmesh(*arguments).stderr
     refused = rollmesh(*arguments, "--resume", "--set=seed=2")
-    assert refused.returncode == 2 and "seed was 'unset', and is now 2" in refused.stderr
+    assert refused.returncode == 2 and "seed was unset, and is now 2" in refused.stderr
     assert len(model.calls) == 6
 
     resumed = rollmesh("eval", "--resume", "-o", "out", "-c4", "--json")

@@ -314,6 +314,7 @@ async def test_harbors_validator_accepts_atif_and_rejects_a_broken_one(export, t
         (["--format=atif", "-o", "."], "no empty folder"),
         (["--format=atif", "-o", "out.jsonl"], "Add --images DIR"),
         (["--format=samples", "-o", "out.jsonl"], "gives no tokens"),
+        (["-o", "out.csv"], "Use FILE.jsonl"),
         (["--format=parquet"], "needs a file"),
         (["--format=sft", "-o", "out.parquet"], "holds samples or episodes"),
         (["--format=sft", "--min-reward=nan"], "must be a number"),

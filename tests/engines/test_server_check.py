@@ -29,7 +29,9 @@ def test_another_tokenizer_is_refused(serve, server, tokenizers, tmp_path):
     ids = described["model"]["vocab"]
     ids["7"], ids["8"] = ids["8"], ids["7"]
     (other / "tokenizer.json").write_text(json.dumps(described))
-    with pytest.raises(RollmeshError, match=r"tokenizer is not the run's.*--tokenizer"):
+    with pytest.raises(
+        RollmeshError, match=r"ids for '.*567\.89.* read as '.*568\.79.*--tokenizer"
+    ):
         serve(server, tokenizer=other).new_run()
 
 
@@ -59,6 +61,11 @@ def test_a_server_of_another_kind_is_refused(serve, new_run):
 def test_a_name_that_vllm_does_not_serve_is_refused(serve):
     with pytest.raises(RollmeshError, match=r"does not serve 'other'\. The server has: fake"):
         serve("vllm-completions").new_run({"name": "other"})
+
+
+def test_a_name_that_the_server_may_be_ignoring_is_noted(serve):
+    run = serve("llamacpp").new_run({"name": "other"})
+    assert notices(run) == ["The model is named 'other'. The server has: fake."]
 
 
 def test_one_wrong_endpoint_refuses_the_run(serve):

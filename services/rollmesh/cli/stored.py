@@ -84,7 +84,7 @@ class StoredRun:
         if not model.renderer:
             raise InputError(
                 f"The run used the {model.engine!r} engine, which gives no tokens. "
-                "Samples need a token engine, such as `--engine vllm` or `-m local:NAME`."
+                "For samples, run `eval` with a token engine: `--engine vllm`, or `-m local:NAME`."
             )
 
 

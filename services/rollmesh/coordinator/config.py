@@ -1,7 +1,7 @@
 """Checking a run's configuration, and loading what it names, before any model call."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rollmesh import v1 as pb
@@ -94,10 +94,14 @@ def differences(stored: pb.RunConfig, given: pb.RunConfig) -> list[str]:
     return [
         f"the source of {_owner(name)} has changed"
         if name.endswith(".source_hash")
-        else f"{name} was {old.get(name, 'unset')!r:.80}, and is now {new.get(name, 'unset')!r:.80}"
+        else f"{name} was {_shown(old, name)}, and is now {_shown(new, name)}"
         for name in sorted(old.keys() | new.keys())
         if old.get(name) != new.get(name) and name not in _CHANGEABLE
     ]
+
+
+def _shown(values: Mapping[str, object], name: str) -> str:
+    return f"{values[name]!r:.80}" if name in values else "unset"
 
 
 def _owner(source_hash: str) -> str:
@@ -148,7 +152,10 @@ def load_engine(model: pb.Model, own_policy: str | None) -> Engine:
         unused.append("extra_body")
     if unused:
         name = unused[0].removesuffix("_json")
-        raise InputError(f"model.{name} has no effect on the {model.engine!r} engine. Unset one.")
+        raise InputError(
+            f"model.{name} has no effect on the {model.engine!r} engine. "
+            "Unset it, or choose another engine with --engine (model.engine)."
+        )
     return engine
 
 

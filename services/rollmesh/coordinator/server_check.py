@@ -51,14 +51,17 @@ class ServerCheck:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 served = await self._engine.models(endpoint)
                 if given and given not in served and await self._insists_on_names(endpoint):
-                    raise Refused(f"It does not serve {given!r}.{_listed(list(served))}")
+                    raise Refused(f"It does not serve {given!r}. {_listed(list(served))}")
                 return served
 
         listings = await self._each(ask)
         self.served = list(dict.fromkeys(chain(*listings)))
         if not given and len(self.served) != 1:
-            raise InputError(f"{NO_NAME}{_listed(self.served)}")
+            raise InputError(f"{_listed(self.served)} {NO_NAME}")
         name = given or self.served[0]
+        is_http = isinstance(self._engine, HttpEngine)
+        if is_http and len(self.served) == 1 and name not in self.served:
+            self.notices.append(f"The {self._whose} is named {name!r}. {_listed(self.served)}")
         if len(lengths := {served.get(name, 0) for served in listings} - {0}) > 1:
             self.notices.append(
                 f"The endpoints' contexts differ, from {min(lengths)} to {max(lengths)} tokens, "
@@ -119,8 +122,8 @@ class ServerCheck:
 
 def _listed(names: Sequence[str]) -> str:
     if not names:
-        return " The server lists none: does the base URL end in /v1?"
-    return f" The server has: {', '.join(names[:20])}."
+        return "The server lists no models: does the base URL end in /v1?"
+    return f"The server has: {', '.join(names[:20])}."
 
 
 def _prompt(renderer: Renderer, text: str) -> Prompt:
@@ -136,8 +139,11 @@ def _compare(ours: Sequence[int], theirs: Sequence[int], renderer: Renderer) -> 
         return "".join(renderer.decode(ids).split()), [i for i in ids if i in renderer.stop_ids]
 
     if meaning(theirs) != meaning(ours):
+        texts = [renderer.decode(ours), renderer.decode(theirs)]
+        differing = (at for at, (a, b) in enumerate(zip(*texts, strict=False)) if a != b)
+        start = max(next(differing, 0) - 10, 0)
+        meant, read = (text[start : start + 40] for text in texts)
         raise BadReply(
-            f"Its tokenizer is not the run's: its ids for {renderer.decode(ours)!r:.80} read as "
-            f"{renderer.decode(theirs)!r:.80}. Name the model's own with --tokenizer "
-            "(model.tokenizer)."
+            f"Its tokenizer is not the run's: its ids for {meant!r} read as {read!r}. "
+            "Name the model's own with --tokenizer (model.tokenizer)."
         )

@@ -40,6 +40,8 @@ def locate(name: str) -> str:
     folder = Path(name).expanduser()
     if name and folder.is_dir():
         return str(folder.resolve())
+    if folder.is_file():
+        raise InputError("It is a file. Name a Hugging Face model, or a folder that holds one.")
     if name.startswith((".", "/", "~")):
         raise InputError("There is no such folder.")
     return name

@@ -21,6 +21,8 @@ Speller = Callable[[int], str | None]
 
 MAX_PRINTED = 10
 ROUNDING = 0.05  # a mean difference below this is typical of bfloat16 or 8-bit weights
+_SAME_DTYPE = "Audit with the --dtype that the server uses"
+_EXACT_LLAMACPP = "Start llama-server on a float32 file with -ctk f32 -ctv f32 -fa off"
 _SKIPS = {
     "other_version": "of other policy versions",
     "image_url": "in samples with an image that is only a URL",
@@ -53,7 +55,7 @@ def report_of(run: pb.Run, model: "Model", version: int, findings: Findings) -> 
         "mismatches": [_mismatch(node, kind, spell) for node, kind in wrong],
         "unreadable": list(map(asdict, findings.unreadable)),
     }
-    return report | {"hint": _hint(report, run.config.sampling)}
+    return report | {"hint": _hint(report, run.config)}
 
 
 def _mismatch(node: CheckedNode, kind: pb.LogprobKind, spell: Speller) -> Report:
@@ -82,7 +84,8 @@ def _speller(served: pb.Model) -> Speller:
     return lambda token_id: renderer.decode([token_id])
 
 
-def _hint(report: Report, sampling: pb.Sampling) -> str | None:
+def _hint(report: Report, config: pb.RunConfig) -> str | None:
+    sampling = config.sampling
     fitting, is_unknown = report["fitting_kinds"], "unknown" in report["declared_kinds"]
     if report["unreadable"]:
         return "A trainer's forward pass would fail too. Check the model, its memory and processor."
@@ -102,9 +105,10 @@ def _hint(report: Report, sampling: pb.Sampling) -> str | None:
             "or before the first mismatch, or weights that changed without a new policy version."
         )
     if report["mean_difference"] < ROUNDING and not _is_far_off(report):
+        remedy = _EXACT_LLAMACPP if config.model.engine == "llamacpp" else _SAME_DTYPE
         return (
-            "The differences are small, as from another dtype or from quantisation. Try the "
-            "server's --dtype, and then decide what --tolerance your trainer can bear."
+            f"The differences are small, as from another dtype or from quantisation. {remedy}, "
+            "or decide what --tolerance your trainer can bear."
         )
     return (
         "Suspect other weights (see -m and --policy-version), coarse quantisation, sampling "
@@ -151,7 +155,8 @@ def report_text(report: Report) -> str:
     if report["tokens"]:
         mean, largest = report["mean_difference"], report["max_difference"]
         rows += [("difference", f"mean {mean:.2g}, largest {largest:.2g}")]
-    over = f"{report['mismatched_tokens']:,} tokens differ by more than {report['tolerance']:g}"
+    counted = f"{report['mismatched_tokens']:,} of {report['tokens']:,} checked tokens"
+    over = f"{counted} differ by more than {report['tolerance']:g}"
     over += f", and {n:,} samples are unreadable" if (n := len(report["unreadable"])) else ""
     rows += [("passed" if report["passed"] else "FAILED", over)]
     hint = textwrap.wrap(report["hint"] or "", 88)

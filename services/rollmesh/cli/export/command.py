@@ -57,6 +57,8 @@ def _check(options: Options) -> None:
         raise InputError("Parquet needs a file: -o FILE.parquet")
     if options.is_parquet and options.rows not in ("samples", "episodes"):
         raise InputError(f"Parquet holds samples or episodes. Write {options.rows} to FILE.jsonl.")
+    if options.output and options.output.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+        raise InputError("Rows are nested, so no table holds them. Use FILE.jsonl or FILE.parquet.")
     if options.images and options.rows not in ("samples", "atif"):
         raise InputError(f"--images is for samples and atif. Rows of {options.rows} hold theirs.")
     if options.min_reward is not None and options.rows != "sft":

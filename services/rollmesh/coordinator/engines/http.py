@@ -148,7 +148,7 @@ class HttpEngine:
             variable = self._model.api_key_env or self._key_variable
             message += f" Put the key in {variable}, or set model.api_key_env."
         if status == 404:
-            message += " Check --engine, the model's name, and that the base URL ends in /v1."
+            message += " (Check --engine, the model's name, and that the base URL ends in /v1.)"
         return Refused(message)
 
     def _excerpt(self, data: bytearray) -> str:

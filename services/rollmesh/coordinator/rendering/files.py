@@ -88,6 +88,6 @@ def _download(name: str) -> Path:
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"Cannot get the tokenizer {name!r}: it is not a folder, and Hugging Face says: "
-            f"{cause} Name it with --tokenizer (model.tokenizer)."
+            f"Cannot get the tokenizer {name!r}. Name a folder or a Hugging Face model with "
+            f"--tokenizer (model.tokenizer). Hugging Face says: {cause}"
         ) from None
