@@ -70,6 +70,7 @@ def shell(server, model, tmp_path):
         ("docs/tools.md", ["5 scored"]),
         ("docs/interception.md", ["1 scored", "Log in with [password].", "by redact"]),
         ("docs/gateway.md", ["3 scored"]),
+        ("docs/export.md", ["4 scored"]),
         ("docs/training.md", ["step 0: 32 samples", "step 1: 32 samples", "step 3: 32 rows"]),
     ],
 )
