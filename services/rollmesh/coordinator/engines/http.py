@@ -1,5 +1,6 @@
 """What the engines for HTTP servers share."""
 
+import asyncio
 import email.utils
 import os
 import re
@@ -25,6 +26,8 @@ from rollmesh.core.errors import InputError
 from rollmesh.core.keys import DEFAULT_KEY_VARIABLE
 
 MAX_REPLY_BYTES = 512 << 20
+_LARGE_REPLY_BYTES = 1 << 20
+_BREATHER_SECONDS = 0.003
 _OVERFLOW = re.compile(
     r"maximum (context|model) length|context[_ ]length[_ ]exceeded|exceed_context_size"
     r"|prompt is too long|exceeds? the (\w+ )?context (window|size|length)"
@@ -47,6 +50,7 @@ class HttpEngine:
                 "environment, and not be the key itself."
             )
         self._session: aiohttp.ClientSession | None = None
+        self._large_replies = asyncio.Lock()
 
     def check_endpoint(self, endpoint: str) -> None:
         try:
@@ -120,6 +124,10 @@ class HttpEngine:
             refusal = self._error(response, data)
             refusal.status = response.status
             raise refusal
+        if len(data) > _LARGE_REPLY_BYTES:
+            # Decoding holds the event loop, so these take turns, and other work gets in between.
+            async with self._large_replies:
+                await asyncio.sleep(_BREATHER_SECONDS)
         try:
             return orjson.loads(data)
         except orjson.JSONDecodeError:
