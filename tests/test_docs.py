@@ -67,6 +67,7 @@ def shell(server, model, tmp_path):
         ),
         ("docs/tasks.md", ["2 scored", "reward    0.200"]),
         ("docs/harnesses.md", ["in 4 calls"]),
+        ("docs/play.md", ["4 scored", "seats     guesser 0.000, riddler 0.000"]),
         ("docs/tools.md", ["5 scored"]),
         ("docs/interception.md", ["1 scored", "Log in with [password].", "by redact"]),
         ("docs/gateway.md", ["3 scored"]),

@@ -8,20 +8,24 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rollmesh.core.errors import SandboxDied
     from rollmesh.core.exchange import Request, Response
-    from rollmesh.core.hooks import intercept, metric, reward, stop, tool
+    from rollmesh.core.hooks import intercept, metric, reward, solution, stop, tool
     from rollmesh.core.judge import BlockingJudge, Judge
     from rollmesh.core.mcp_server import McpServer
+    from rollmesh.core.play import Play, Seat
     from rollmesh.core.task import Task
     from rollmesh.core.taskset import taskset
-    from rollmesh.core.tools import Toolset
+    from rollmesh.core.tools import LiveTool, Toolset
     from rollmesh.core.trace import Trace
     from rollmesh.harness.agent import Agent, Conversation, Harness, Rejected
     from rollmesh.harness.programs.program import Brief, Launch, Program
     from rollmesh.rpc.sandbox import BlockingSandbox, ExecResult, Sandbox
+    from rollmesh.taskset.agents import Agents, AgentStopped, Player, Talk
     from rollmesh.v1 import Bundle, Image, Message, Sampling, Tool, ToolCall
 
 __all__ = [
     "Agent",
+    "AgentStopped",
+    "Agents",
     "BlockingJudge",
     "BlockingSandbox",
     "Brief",
@@ -32,8 +36,11 @@ __all__ = [
     "Image",
     "Judge",
     "Launch",
+    "LiveTool",
     "McpServer",
     "Message",
+    "Play",
+    "Player",
     "Program",
     "Rejected",
     "Request",
@@ -41,6 +48,8 @@ __all__ = [
     "Sampling",
     "Sandbox",
     "SandboxDied",
+    "Seat",
+    "Talk",
     "Task",
     "Tool",
     "ToolCall",
@@ -49,6 +58,7 @@ __all__ = [
     "intercept",
     "metric",
     "reward",
+    "solution",
     "stop",
     "taskset",
     "tool",
@@ -57,16 +67,18 @@ __all__ = [
 _HOMES = {
     "core.errors": ("SandboxDied",),
     "core.exchange": ("Request", "Response"),
-    "core.hooks": ("intercept", "metric", "reward", "stop", "tool"),
+    "core.hooks": ("intercept", "metric", "reward", "solution", "stop", "tool"),
     "core.judge": ("BlockingJudge", "Judge"),
     "core.mcp_server": ("McpServer",),
+    "core.play": ("Play", "Seat"),
     "core.task": ("Task",),
     "core.taskset": ("taskset",),
-    "core.tools": ("Toolset",),
+    "core.tools": ("LiveTool", "Toolset"),
     "core.trace": ("Trace",),
     "harness.agent": ("Agent", "Conversation", "Harness", "Rejected"),
     "harness.programs.program": ("Brief", "Launch", "Program"),
     "rpc.sandbox": ("BlockingSandbox", "ExecResult", "Sandbox"),
+    "taskset.agents": ("Agents", "AgentStopped", "Player", "Talk"),
     "v1": ("Bundle", "Image", "Message", "Sampling", "Tool", "ToolCall"),
 }
 

@@ -44,7 +44,7 @@ def load(tmp_path):
     ("mistake", "line", "complaint"),
     [
         ({"task": "Quiz(prompt='?', expectd=1)"}, 13, "Did you mean 'expected'?"),
-        ({"task": "Quiz(expected=1)"}, 13, "Quiz.prompt: Field required"),
+        ({"task": "Quiz(expected=1)"}, 13, "Quiz has no prompt"),
         ({"task": "Quiz(prompt='?', limits={'turn': 1})"}, 13, "Did you mean 'limits.turns'?"),
         ({"member": "def setup(self, sandbx): pass"}, 5, "Did you mean 'sandbox'?"),
         ({"member": "def setup(self, trace): pass"}, 5, "Unknown parameter 'trace'"),
@@ -62,7 +62,7 @@ def test_a_mistake_is_named_with_its_place(load, mistake, line, complaint):
 @pytest.mark.parametrize(
     ("mistake", "complaint"),
     [
-        ({"task": "{'prompt': '?'}"}, "must give rollmesh.Task objects"),
+        ({"task": "{'prompt': '?'}"}, "Expected a rollmesh.Task object"),
         ({"task": "rm.Task(prompt='?')"}, "has no reward"),
         ({"task": "type('Local', (Quiz,), {'__module__': __name__})(prompt='?')"}, "top level"),
         (

@@ -143,6 +143,11 @@ class Rollouts:
         return ending.episode_ended.failure.message or "It was cancelled, or grew stale."
 
     def _row(self, episode: pb.EpisodeResult, group: Group, trainer: Any) -> _Row:
+        if len(episode.traces) != 1:
+            raise InputError(
+                f"TRL takes one agent, and episode {episode.episode_id} has {len(episode.traces)} "
+                "trainable traces. Leave one trainable, with seats.NAME.trainable=false."
+            )
         samples = [each for each in group.samples if each.episode_id == episode.episode_id]
         if not samples:
             # It ended before the model wrote anything, but its reward belongs in the baseline.

@@ -22,7 +22,8 @@ from rollmesh.coordinator.store import FILE_NAME, Reader
 from rollmesh.core import settings
 from rollmesh.core.errors import InputError, Unavailable
 from rollmesh.core.ids import new_run_id
-from rollmesh.core.keys import KEY_VARIABLES
+from rollmesh.core.keys import key_variables
+from rollmesh.core.play import has_play
 from rollmesh.core.specs import needs_sandbox
 
 
@@ -105,9 +106,9 @@ def _locally(job: Evaluation, summary: Summary) -> pb.Run:
     names = ["coordinator", "taskset", "harness", "scoring"]
     names += ["policy"] * model.name.startswith("local:")
     options = Spec(store=str(job.folder), model=model.name, resume=False)
-    keys = [*KEY_VARIABLES, model.api_key_env, config.judge.api_key_env]
-    with launch(dict.fromkeys([*names, "runtime"]), options, keys) as stack:
-        may_need_sandboxes = config.HasField("runtime") or config.harness.id not in ("", "chat")
+    with launch(dict.fromkeys([*names, "runtime"]), options, key_variables(config)) as stack:
+        harnesses = {config.harness.id, *(seat.harness.id for seat in config.seats.values())}
+        may_need_sandboxes = config.HasField("runtime") or bool(harnesses - {"", "chat"})
         stack.start(names + ["runtime"] * may_need_sandboxes)
         from rollmesh_client import Client  # loads while the services start
 
@@ -120,7 +121,8 @@ def _locally(job: Evaluation, summary: Summary) -> pb.Run:
 
 def _starting_runtime_on_demand(stack: Stack, events: Iterable[pb.Event]) -> Iterator[pb.Event]:
     for event in events:
-        if needs_sandbox(event.group_submitted.task):
+        task = event.group_submitted.task
+        if needs_sandbox(task, solving=True) or has_play(task):  # which may make any task
             stack.start(["runtime"])
             stack.wait_until_ready()
         yield event

@@ -70,6 +70,9 @@ def evaluate(
     runtime: Annotated[
         Texts, Option(metavar="ID", help="docker, bwrap or subprocess. Default: what fits.")
     ] = None,
+    play: Annotated[
+        Texts, Option(metavar="ID", help="best-of-n, simulated-user ... or a file.")
+    ] = None,
     tasks: Annotated[Texts, Option("-n", "--tasks", metavar="N", help="Default: all.")] = None,
     group_size: Annotated[
         Texts, Option("-r", "--group-size", metavar="N", help="Episodes for each task. Default 1.")
@@ -106,6 +109,7 @@ def evaluate(
             ("--chat-template", "model.chat_template"): chat_template,
             ("--harness", "harness.id"): harness,
             ("--runtime", "runtime.id"): runtime,
+            ("--play", "play.id"): play,
             ("-n", "feed.tasks"): tasks,
             ("-r", "feed.group_size"): group_size,
             ("-c", "concurrency"): concurrency,
@@ -210,7 +214,7 @@ def show(
 
 @app.command("list")
 def list_plugins() -> None:
-    """List the installed tasksets, harnesses, runtimes, engines and renderers."""
+    """List the installed tasksets, harnesses, plays, runtimes, engines and renderers."""
     from rollmesh.cli import catalog
 
     catalog.print_catalog()

@@ -14,10 +14,11 @@ from rollmesh.core.errors import InputError
 Flags = Mapping[tuple[str, str], Sequence[Any] | None]
 """The values given for each flag, by its spelling and the setting that it stands for."""
 
-_SHORTHANDS = {name: f"{name}.id" for name in ("taskset", "harness", "runtime")}
+_SHORTHANDS = {name: f"{name}.id" for name in ("taskset", "harness", "runtime", "play")}
 _SHORTHANDS |= {"model": "model.name", "judge": "judge.name"}
 _PLUGGED = re.compile(r"(rewards|metrics|intercepts|stops)\.[^.]+")
-_IN_A_MIX = re.compile(r"^mix\.[^.]+\.(?=taskset\.)")
+_SCOPE = re.compile(r"^(mix\.[^.]+\.(?=taskset\.)|seats\.[^.]+\.)")
+"""What follows it is named as the run's own setting is."""
 _MIXED_TASKSET = re.compile(r"^(mix\.[^.]+)(\.taskset)?$")
 _FREE_FORM = ("model.extra_body", "model.template_args", "judge.extra_body")
 _LISTS = (
@@ -29,15 +30,14 @@ _LISTS = (
     "taskset.files",
     "harness.skills",
 )
-_PATHS = ("taskset.id", "taskset.source", "harness.id", "model.name", "model.tokenizer")
+_PATHS = ("taskset.id", "taskset.source", "harness.id", "play.id", "model.name", "model.tokenizer")
 
 
 def gather(files: Sequence[Path], assignments: Sequence[str], flags: Flags) -> dict[str, Any]:
     """By dotted name. No source outranks another: a disagreement is more likely a mistake."""
     found: dict[str, tuple[str, Any]] = {}
     for source, folder, name, value in _everything(files, assignments, flags):
-        name = f"{name}.function" if _PLUGGED.fullmatch(name) else _SHORTHANDS.get(name, name)
-        name = _MIXED_TASKSET.sub(r"\1.taskset.id", name)
+        name = _in_full(name)
         value = located(name, value, folder)
         first_source, first = found.setdefault(name, (source, value))
         if _plain(first) != _plain(value):
@@ -46,6 +46,14 @@ def gather(files: Sequence[Path], assignments: Sequence[str], flags: Flags) -> d
                 f"and to {value!r:.80} by {source}. Remove one."
             )
     return {name: value for name, (_, value) in found.items()}
+
+
+def _in_full(name: str) -> str:
+    if _PLUGGED.fullmatch(name):
+        return f"{name}.function"
+    plain = _SCOPE.sub("", name)
+    name = name.removesuffix(plain) + _SHORTHANDS.get(plain, plain)
+    return _MIXED_TASKSET.sub(r"\1.taskset.id", name)
 
 
 def _everything(
@@ -63,7 +71,7 @@ def _everything(
             raise InputError(f"--set takes KEY=VALUE, such as limits.turns=5, not {assignment!r}.")
         name = name.strip()
         # A plugin's own types say how to read its text. These tables, and lists, have none.
-        typed = name.startswith(_FREE_FORM) or _IN_A_MIX.sub("", name) in _LISTS
+        typed = (plain := _SCOPE.sub("", name)).startswith(_FREE_FORM) or plain in _LISTS
         for leaf, item in settings.leaves({name: _json_or_text(value) if typed else value}):
             yield "--set", Path(), leaf, item
 
@@ -88,7 +96,7 @@ def _json_or_text(text: str) -> Any:
 
 def located(name: str, value: Any, folder: Path = Path()) -> Any:
     """Paths are made absolute, since the services may run, or resume, in another folder."""
-    name = _IN_A_MIX.sub("", name)
+    name = _SCOPE.sub("", name)
     if name == "harness.skills" and isinstance(value, str):
         value = [each.strip() for each in value.split(",")]
     if name == "harness.skills" and isinstance(value, list):

@@ -10,6 +10,7 @@ from rollmesh.cli.summary import Summary
 from rollmesh.cli.terminal import harmless
 
 PLAIN_INTERVAL_SECONDS = 15.0
+_USAGE = "prompt {prompt:,}, completion {completion:,}, in {calls:,} calls"
 
 
 @contextmanager
@@ -50,18 +51,20 @@ def summary_text(figures: Mapping[str, Any]) -> str:
     ]
     if (mean := figures["reward_mean"]) is not None:
         error = figures["reward_stderr"]
-        tokens, calls = figures["tokens"], figures["model_calls"]
+        usage, judge = figures["tokens"] | {"calls": figures["model_calls"]}, figures["judge"]
         rows += [
             (
                 "reward",
                 f"{mean:.3f}" + ("" if error is None else f" ± {error:.3f} (standard error)"),
             ),
             ("pass@k", _pairs({f"@{k}": value for k, value in figures["pass_at"].items()}, ".3f")),
-            ("mix", _pairs({n: each["reward_mean"] for n, each in figures["mix"].items()}, ".3f")),
+            ("mix", _rewards_of(figures["mix"])),
+            ("seats", _rewards_of(figures["seats"]) * (len(figures["seats"]) > 1)),
             ("rewards", _pairs(figures["rewards"], ".3f")),
             ("metrics", _pairs(figures["metrics"], ".3f")),
             ("stopped", _pairs(figures["stop_reasons"], ",")),
-            ("tokens", f"{_pairs(tokens, ',')}, in {calls:,} calls"),
+            ("tokens", _USAGE.format_map(usage)),
+            ("judge", _USAGE.format_map(judge) * bool(judge["calls"])),
             ("seconds", f"{_pairs(figures['mean_seconds'], '.2f')} (mean per episode)"),
         ]
     if "rescoring" in figures:
@@ -81,6 +84,10 @@ def summary_text(figures: Mapping[str, Any]) -> str:
 
 def _pairs(values: Mapping[str, float], format: str) -> str:
     return ", ".join(f"{name} {value:{format}}" for name, value in values.items())
+
+
+def _rewards_of(parts: Mapping[str, Any]) -> str:
+    return _pairs({name: part["reward_mean"] for name, part in parts.items()}, ".3f")
 
 
 def _status(summary: Summary) -> str:

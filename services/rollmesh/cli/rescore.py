@@ -15,7 +15,7 @@ from rollmesh.cli.spec import Spec
 from rollmesh.cli.stored import open_run
 from rollmesh.cli.summary import Summary
 from rollmesh.core.errors import InputError
-from rollmesh.core.keys import KEY_VARIABLES
+from rollmesh.core.keys import key_variables
 from rollmesh_client import Client, Run
 
 _SERVICES = ("coordinator", "taskset", "scoring", "runtime")
@@ -66,7 +66,7 @@ def _serving(folder: Path, state: pb.Run, server: str | None) -> Iterator[Run]:
                 with closing(Mirror(folder, server, client)) as mirror:
                     mirror.catch_up(run, state.last_seq)
         return
-    keys = [*KEY_VARIABLES, state.config.model.api_key_env, state.config.judge.api_key_env]
+    keys = key_variables(state.config)
     with launch(dict.fromkeys(_SERVICES), Spec(store=str(folder), resume=False), keys) as stack:
         stack.start(_SERVICES)
         with Client(stack.wait_until_ready()["coordinator"], reconnect_seconds=60) as client:

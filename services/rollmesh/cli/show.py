@@ -1,19 +1,20 @@
 """`rollmesh show`."""
 
+import functools
 import itertools
 import json
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from rollmesh import v1 as pb
 from rollmesh.cli.stored import StoredEpisode, StoredRun, open_run
 from rollmesh.cli.terminal import harmless
-from rollmesh.coordinator.config import load_renderer
+from rollmesh.coordinator.loading import load_renderer
 from rollmesh.coordinator.rendering.base import Renderer
 from rollmesh.core.errors import InputError
 from rollmesh.core.groups import ending_of
@@ -26,6 +27,8 @@ from rollmesh.core.trace import Trace
 from rollmesh.guest import archives
 
 _ROLE_STYLES = {"system": "magenta", "user": "blue", "assistant": "green", "tool": "yellow"}
+
+Facts = list[tuple[str, str]]
 
 
 def show(
@@ -42,18 +45,21 @@ def show(
     with open_run(folder, run_id) as stored:
         if tokens:
             stored.require_tokens()
-        renderer = load_renderer(stored.run.config.model) if tokens else None
+        renderer_of = functools.cache(lambda seat: load_renderer(stored.model_of(seat)))
         for episode in map(stored.episode, _choose(stored, id, count, status)):
-            console.rule(Text(f"episode {episode.event.episode_id}"), align="left")
-            console.print(_overview(episode))
-            for trace in episode.ended.traces:
+            name, traces = episode.event.episode_id, episode.ended.traces
+            alone = _facts(traces[0]) if len(traces) == 1 else []
+            console.rule(Text(f"episode {name}"), align="left")
+            console.print(_labelled(_overview(episode) + alone))
+            for trace in traces:
+                if len(traces) > 1:
+                    console.print("", _labelled(_heading(trace) + _facts(trace)), sep="")
                 console.print("", _transcript(trace), sep="")
-                for part in _samples(trace, renderer) if renderer else ():
-                    console.print(part)
+                if tokens and trace.trainable and stored.model_of(trace.seat).renderer:
+                    console.print(Group(*_samples(trace, renderer_of(trace.seat))))
                 if artifacts:
-                    _save_artifacts(
-                        stored, trace, artifacts / episode.event.episode_id.replace("/", "_")
-                    )
+                    place = artifacts / name.replace("/", "_")
+                    _save_artifacts(stored, trace, place / str(trace.id) if traces[1:] else place)
 
 
 def _save_artifacts(stored: StoredRun, trace: pb.Trace, folder: Path) -> None:
@@ -84,7 +90,7 @@ def _choose(stored: StoredRun, id: str | None, count: int, status: str | None) -
     return chosen
 
 
-def _overview(episode: StoredEpisode) -> Table:
+def _overview(episode: StoredEpisode) -> Facts:
     ended = episode.ended
     rows = [("task", ended.task_key), ("status", _outcome(ended))]
     if ended.HasField("failure"):
@@ -93,20 +99,30 @@ def _overview(episode: StoredEpisode) -> Table:
         rows.append(("failure", f"{kind}, in {phase}: {failure.message}"))
     if episode.event.attempt > 1:
         rows.append(("attempts", str(episode.event.attempt)))
-    rows += [("earlier", _outcome(earlier)) for earlier in episode.earlier]
-    for trace in ended.traces:
-        if trace.stop_reason:
-            rows.append(("stopped", trace.stop_reason + " (truncated)" * trace.truncated))
-        rows += [("agent", trace.agent_error)] * bool(trace.agent_error)
-        rows += [("answer", trace.answer[:4000])] * trace.HasField("answer")
-        rows += [("judge", f"{c.hook}: {c.reply.content[:500]}") for c in trace.judge_calls]
-        rows += [(_kind(score), _score(score)) for score in trace.scores]
-        rows += [("artifact", _artifact(artifact)) for artifact in trace.artifacts]
-        info = Trace(trace).info
-        patch = info.pop("patch") if isinstance(info.get("patch"), str) else ""
-        rows += [("info", json.dumps(info, ensure_ascii=False)[:2000])] * bool(info)
-        rows += [("patch", patch[:4000])] * bool(patch)
-    return _grid((Text(label, "dim"), Text(harmless(value))) for label, value in rows)
+    return rows + [("earlier", _outcome(earlier)) for earlier in episode.earlier]
+
+
+def _heading(trace: pb.Trace) -> Facts:
+    who = f"{trace.id}, in the seat {trace.seat}" + " (not trainable)" * (not trace.trainable)
+    return [("trace", who + f", reward {trace.reward:g}" * trace.HasField("reward"))]
+
+
+def _facts(trace: pb.Trace) -> Facts:
+    rows = [("stopped", trace.stop_reason + " (truncated)" * trace.truncated)]
+    rows *= bool(trace.stop_reason)
+    rows += [("agent", trace.agent_error)] * bool(trace.agent_error)
+    rows += [("answer", trace.answer[:4000])] * trace.HasField("answer")
+    rows += [("judge", f"{c.hook}: {c.reply.content[:500]}") for c in trace.judge_calls]
+    rows += [(_kind(score), _score(score)) for score in trace.scores]
+    rows += [("artifact", _artifact(artifact)) for artifact in trace.artifacts]
+    info = Trace(trace).info
+    patch = info.pop("patch") if isinstance(info.get("patch"), str) else ""
+    rows += [("info", json.dumps(info, ensure_ascii=False)[:2000])] * bool(info)
+    return rows + [("patch", patch[:4000])] * bool(patch)
+
+
+def _labelled(facts: Facts) -> Table:
+    return _grid((Text(label, "dim"), Text(harmless(value))) for label, value in facts)
 
 
 def _outcome(ended: pb.EpisodeEnded) -> str:

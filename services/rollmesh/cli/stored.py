@@ -66,6 +66,11 @@ class StoredRun:
             for sample in read_samples(self.reader, self.run.id, end):
                 yield summary_of(end), sample
 
+    def model_of(self, seat: str) -> pb.Model:
+        """Of a trainable seat."""
+        given = self.run.config.seats.get(seat, pb.Seat())
+        return given.model if given.HasField("model") else self.run.config.model
+
     def _as_rescored(self, end: pb.Event) -> pb.Event:
         return as_rescored(self.reader, self.run.id, end, self.rescoring)
 

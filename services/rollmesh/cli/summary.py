@@ -9,6 +9,7 @@ from typing import Any
 
 from rollmesh import v1 as pb
 from rollmesh.core.groups import ending_of, summary_of
+from rollmesh.core.play import USUAL_SEAT
 from rollmesh.core.settings import short_name
 from rollmesh.core.trace import Trace
 
@@ -82,9 +83,11 @@ class Summary:
             "metrics": defaultdict(Mean),
         }
         self._mix: defaultdict[str, Mean] = defaultdict(Mean)
+        self._seats: defaultdict[str, Mean] = defaultdict(Mean)
         self._phases = {phase: Mean() for phase in PHASES}
         self._stop_reasons: Counter[str] = Counter()
         self._usage: Counter[str] = Counter(prompt=0, completion=0, calls=0)
+        self._judge_usage = self._usage.copy()
         self._failures: dict[tuple[int, int, str], dict[str, Any]] = {}
         self._warnings: dict[str, dict[str, Any]] = {}
         self._abandoned = 0
@@ -113,25 +116,23 @@ class Summary:
             "reward_stderr": self._groups.standard_error,
             "pass_at": {str(k): mean.value for k, mean in sorted(self._passes.items())},
             **{kind: _values(means) for kind, means in self._scores.items()},
-            "mix": {
-                name: {"scored": mean.count, "reward_mean": mean.value}
-                for name, mean in sorted(self._mix.items())
-            },
+            "mix": _parts(self._mix),
+            "seats": _parts(self._seats),
             "stop_reasons": dict(self._stop_reasons.most_common()),
             "failures": sorted(self._failures.values(), key=lambda failure: -failure["count"]),
             "warnings": list(self._warnings.values()),
             "tokens": {"prompt": self._usage["prompt"], "completion": self._usage["completion"]},
             "model_calls": self._usage["calls"],
+            "judge": dict(self._judge_usage),
             "mean_seconds": _values(self._phases),
         }
 
     def _add_episode(self, episode_id: str, ended: pb.EpisodeEnded) -> None:
         self.statuses[short_name(pb.Status, ended.status)] += 1
         for trace in ended.traces:
-            usage = trace.usage
-            self._usage.update(
-                prompt=usage.prompt_tokens, completion=usage.completion_tokens, calls=usage.calls
-            )
+            _count(trace.usage, self._usage)
+            for call in trace.judge_calls:
+                _count(call.usage, self._judge_usage)
         if ended.status != pb.STATUS_CANCELLED:
             for phase, mean in self._phases.items():
                 mean.add(getattr(ended.timing, phase))
@@ -142,13 +143,16 @@ class Summary:
         self.reward.add(ended.reward)
         for trace in ended.traces:
             self._stop_reasons[trace.stop_reason] += 1
+            if trace.HasField("reward"):
+                self._seats[trace.seat].add(trace.reward)
             for kind, message in dict(_warnings(trace)).items():
                 first = {"kind": kind, "count": 0, "episode": episode_id, "message": message}
                 self._warnings.setdefault(kind, first)["count"] += 1
             for score in trace.scores:
                 if score.HasField("value"):
                     kind = "rewards" if score.HasField("weight") else "metrics"
-                    self._scores[kind][score.name].add(score.value)
+                    seat = "" if trace.seat == USUAL_SEAT else f"{trace.seat}."
+                    self._scores[kind][seat + score.name].add(score.value)
 
     def _add_failure(self, episode_id: str, failure: pb.Failure) -> None:
         first = {
@@ -193,6 +197,17 @@ def _warnings(trace: pb.Trace) -> Iterator[tuple[str, str]]:
             yield "artifact_skipped", f"{artifact.path} was stored without {artifact.skipped[0]}"
         elif not artifact.HasField("archive"):
             yield "artifact_missing", f"Nothing was at {artifact.path}"
+
+
+def _count(usage: pb.Usage, totals: Counter[str]) -> None:
+    totals.update(prompt=usage.prompt_tokens, completion=usage.completion_tokens, calls=usage.calls)
+
+
+def _parts(rewards: dict[str, Mean]) -> dict[str, dict[str, float | None]]:
+    return {
+        name: {"scored": mean.count, "reward_mean": mean.value}
+        for name, mean in sorted(rewards.items())
+    }
 
 
 def _values(means: dict[str, Mean]) -> dict[str, float | None]:

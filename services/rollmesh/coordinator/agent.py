@@ -2,7 +2,8 @@
 
 import asyncio
 import functools
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 
 from rollmesh import v1 as pb
@@ -15,6 +16,9 @@ from rollmesh.coordinator.services import Services
 from rollmesh.coordinator.tracer import Tracer
 from rollmesh.coordinator.workbench import Workbench
 from rollmesh.core.errors import Failed, InputError
+
+User = Callable[[str], Awaitable[pb.Message | None]]
+"""Is given the agent's reply, and says what comes next, if anything."""
 
 
 class _Left(Exception):
@@ -30,10 +34,11 @@ class AgentRun:
         harness: pb.HarnessDescription,
         bench: Workbench,
         tracer: Tracer,
-        invite: Callable[[pb.Invitation], None],
+        user: User | None,
     ) -> None:
         self._services, self._harness, self._bench = services, harness, bench
-        self._tracer, self._invite, self._limits = tracer, invite, bench.limits
+        self._tracer, self._user, self._limits = tracer, user, bench.limits
+        self.seconds_between_turns = 0.0
         self.clock = AgentClock(
             self._limits.seconds, lambda: self._interrupt(LimitReached("time_limit"))
         )
@@ -41,9 +46,9 @@ class AgentRun:
         self._visit: Visit | None = None
         bench.judging.waiting = self.clock.held
 
-    async def run(self, *, alone: bool) -> None:
+    async def run(self, task: pb.Task, *, alone: bool) -> None:
         """Leaves the stop reason in the trace."""
-        trace, start = self._tracer.trace, await self._start()
+        trace, start = self._tracer.trace, await self._start(task)
         async with AsyncExitStack() as held:
             if self._harness.uses_gateway:
                 leave = functools.partial(self._interrupt, _Left())
@@ -67,14 +72,15 @@ class AgentRun:
         if self._bench.live_task:
             await self._bench.live_task.settle()  # a tool may still be changing the sandbox
 
-    async def _start(self) -> pb.StartAgent:
-        bench, task = self._bench, self._bench.task
+    async def _start(self, task: pb.Task) -> pb.StartAgent:
+        bench = self._bench
         return pb.StartAgent(
             harness=self._harness.harness,
             prompt=task.prompt,
             sandbox=bench.handle,
             tools=[*task.recorded_tools, *(bench.live_task.tools if bench.live_task else ())],
             follow_ups=task.follow_ups,
+            open_ended=self._user is not None,
             skills=task.skills,
             model=self._tracer.model_name,
             context=await self._tracer.context() if self._harness.needs_sandbox else 0,
@@ -94,15 +100,18 @@ class AgentRun:
         finally:
             await self._desk.close()
             self.clock.stop()
-            if self._visit:
-                self._tracer.trace.final_node = self._tracer.graph.reply_before_side_requests()
+            self._mark_final_reply()
         raise Failed(pb.FAILURE_KIND_HARNESS, "The harness ended its job without finishing.")
+
+    def _mark_final_reply(self) -> None:
+        if self._visit:
+            self._tracer.trace.final_node = self._tracer.graph.reply_before_side_requests()
 
     def _start_clock(self) -> None:
         self.clock.start([self._job.link.pulse, *self._bench.pulses, *self._desk.pulses])
 
     async def _await_guest(self, visit: Visit) -> None:
-        self._invite(pb.Invitation(base_url=visit.base_url, key=visit.key))
+        self._tracer.record(invitation=pb.Invitation(base_url=visit.base_url, key=visit.key))
         try:
             await asyncio.wait_for(visit.arrived.wait(), self._limits.outage_seconds)
         except TimeoutError:
@@ -111,6 +120,9 @@ class AgentRun:
         self._start_clock()
 
     async def _answer(self, output: pb.HarnessOutput) -> None:
+        if output.HasField("turn_request"):
+            turn = pb.TurnReply(id=output.turn_request.id, message=await self._next_turn())
+            return self._job.send(pb.HarnessInput(turn_reply=turn))
         if output.HasField("tool_request"):
             id, result = output.tool_request.id, await self._desk.call(output.tool_request.call)
             return self._job.send(pb.HarnessInput(tool_reply=pb.ToolReply(id=id, result=result)))
@@ -120,6 +132,18 @@ class AgentRun:
             reply = pb.ModelReply(rejection=str(error))
         reply.id = output.request.id
         return self._job.send(pb.HarnessInput(reply=reply))
+
+    async def _next_turn(self) -> pb.Message | None:
+        if not (self._user and self._bench.live_task and self._tracer.calls):
+            return None
+        began = time.monotonic()
+        with self.clock.held():
+            await self._bench.live_task.settle()  # or the news might overtake what a hook was sent
+            self._mark_final_reply()
+            reply = self._tracer.trace.final_node or len(self._tracer.graph.vertices)
+            said = await self._user(self._desk.history_to(reply)[-1].content)
+        self.seconds_between_turns += time.monotonic() - began
+        return said
 
     def _finish(self, finished: pb.AgentFinished) -> None:
         """An agent's own error is not the policy's doing, unless something shows that it is."""

@@ -13,9 +13,9 @@ from rollmesh.coordinator.graph import Prompt, sampled_node
 from rollmesh.coordinator.images import has_stray_image_token
 from rollmesh.coordinator.ledger import Episode, Ledger
 from rollmesh.coordinator.limits import Allowance, LimitReached, Stopped, allowance
-from rollmesh.coordinator.model import Model
 from rollmesh.coordinator.replies import MAX_SEED, shorten
 from rollmesh.coordinator.routing import first_missing_row
+from rollmesh.coordinator.seat import Seat
 from rollmesh.core.sampling import with_defaults
 
 
@@ -36,11 +36,11 @@ class Caller:
     """Makes the calls of one trace."""
 
     def __init__(
-        self, ledger: Ledger, model: Model, episode: Episode, limits: pb.Limits, trace: pb.Trace
+        self, ledger: Ledger, seat: Seat, episode: Episode, limits: pb.Limits, trace: pb.Trace
     ) -> None:
-        self._ledger, self._model, self._episode = ledger, model, episode
-        self._config, self._limits, self._trace = ledger.run.config, limits, trace
-        self._session = Session(versions=episode.versions)
+        self._ledger, self._model, self._episode = ledger, seat.model, episode
+        self._seat, self._limits, self._trace = seat, limits, trace
+        self._session = Session(versions=episode.versions if seat.trainable else [])
         self._turns = 0
 
     async def context(self) -> int:
@@ -64,7 +64,7 @@ class Caller:
             session=f"{self._ledger.run.id}/{episode.id}/{episode.attempt}",
             stop_ids=renderer.stop_ids if renderer else (),
             relay=relay,
-            experts_from=first_missing_row(prompt) if self._config.model.routed_experts else None,
+            experts_from=first_missing_row(prompt) if self._model.settings.routed_experts else None,
         )
         await self._ledger.log.room()
         answer = await self._model.complete(request, self._limits, self._session)
@@ -91,7 +91,7 @@ class Caller:
         has_tokens = self._model.engine.has_tokens
         sampling = pb.Sampling()
         sampling.MergeFrom(with_defaults(wishes) if has_tokens else wishes)
-        sampling.MergeFrom(self._config.sampling)
+        sampling.MergeFrom(self._seat.sampling)
         room = None
         if has_tokens:
             sampling.ClearField("reasoning_effort")
@@ -118,8 +118,8 @@ class Caller:
         return Allowance(room, "context_limit")
 
     def _seed(self) -> int:
-        episode = self._episode
-        parts = (self._config.seed, episode.id, episode.attempt, self._trace.id, self._turns)
+        episode, config = self._episode, self._ledger.run.config
+        parts = (config.seed, episode.id, episode.attempt, self._trace.id, self._turns)
         digest = hashlib.blake2b(repr(parts).encode(), digest_size=4).digest()
         return int.from_bytes(digest) % MAX_SEED
 

@@ -1,22 +1,19 @@
 """Checking a run's configuration, and loading what it names, before any model call."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from rollmesh import v1 as pb
+from rollmesh.coordinator import loading
 from rollmesh.coordinator.engines import replay
-from rollmesh.coordinator.engines.base import Engine
-from rollmesh.coordinator.pairing import Pairing
-from rollmesh.coordinator.rendering.base import Renderer
-from rollmesh.coordinator.rendering.families.choice import choose_renderer
-from rollmesh.coordinator.server_check import NO_NAME, ServerCheck
+from rollmesh.coordinator.loading import LOCAL, Loaded
+from rollmesh.coordinator.server_check import ServerCheck
 from rollmesh.coordinator.services import Services
 from rollmesh.coordinator.tasks import PATIENCE_SECONDS, ask, refusing_on_failure
-from rollmesh.core import mix, plugged, plugins, settings, specs
+from rollmesh.core import mix, plugged, settings, specs
 from rollmesh.core.errors import InputError
 
-LOCAL = "local:"
 MAX_CONFIG_BYTES = 256 << 10
 _DEFAULTS = pb.RunConfig(
     concurrency=64, advantages=pb.ADVANTAGES_MEAN, retries=pb.Retries(call=4, episode=2)
@@ -28,65 +25,49 @@ _CHANGEABLE = (
     "judge.endpoints",
     "judge.skip_check",
 )
-_TOKEN_SETTINGS = (
-    "tokenizer",
-    "chat_template",
-    "template_args_json",
-    "keep_reasoning",
-    "routed_experts",
-    "experts_per_token",
-)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Prepared:
     config: pb.RunConfig
     """With defaults and source hashes filled in."""
-    engine: Engine
-    judge: Engine | None
-    pairing: Pairing
-    notices: Sequence[str]
+    policy: Loaded
+    judge: Loaded | None
+    seat_models: Mapping[str, Loaded]
+    harnesses: dict[str, pb.HarnessDescription] = field(default_factory=dict)
+    """By seat, and under "" the run's own."""
+    notices: list[str] = field(default_factory=list)
 
     async def close(self) -> None:
-        for engine in filter(None, (self.engine, self.judge)):
-            await engine.close()
+        for loaded in filter(None, (self.policy, self.judge, *self.seat_models.values())):
+            await loaded.engine.close()
 
 
 async def prepare(given: pb.RunConfig, services: Services, *, is_new: bool) -> Prepared:
-    """Only a new run's servers are tried. Another's may be paused for an update."""
     config = _with_defaults(given)
-    engine, judge = load_engine(config.model, services.policy), load_judge(config)
-    if engine.has_tokens and config.sampling.HasField("reasoning_effort"):
-        raise InputError(
-            "sampling.reasoning_effort has no effect on a token engine. If the chat template "
-            "has such a variable, set it under model.template_args."
-        )
-    server = ServerCheck(engine, config.model.endpoints or [services.policy or ""])
+    policy = Loaded(config.model, loading.load_engine(config.model, services.policy))
+    seat_models = {
+        name: loading.load_seat_model(config, name, services.policy)
+        for name, seat in sorted(config.seats.items())
+        if seat.HasField("model")
+    }
+    prepared = Prepared(config, policy, loading.load_judge(config), seat_models)
     try:
         steps = (
             describe_taskset(config, services),
-            _describe_harness(config, services),
-            _load_model(config, engine, server, is_new),
+            _describe_harnesses(prepared, services),
+            _load_models(prepared, services, is_new),
         )
         # All at once for speed, but with errors reported in a fixed order.
-        taskset, harness, renderer = await asyncio.gather(*steps, return_exceptions=True)
-        for outcome in (taskset, harness, renderer):
-            if isinstance(outcome, BaseException):
+        for outcome in await asyncio.gather(*steps, return_exceptions=True):
+            if outcome:
                 raise outcome
-        assert isinstance(harness, pb.HarnessDescription)
-        assert not isinstance(renderer, BaseException)
-        if renderer and harness.uses_tools:
-            renderer.check_tools()
-        if judge and is_new and config.judge.endpoints and not config.judge.skip_check:
-            judges = ServerCheck(judge, config.judge.endpoints, "judge")
-            await judges.name(config.judge.name)
-            server.notices += judges.notices
+        if policy.renderer and prepared.harnesses[""].uses_tools:
+            policy.renderer.check_tools()
     except BaseException:
-        for each in filter(None, (engine, judge)):
-            await each.close()
+        await prepared.close()
         raise
-    pairing = Pairing(harness, engine, renderer, judge is not None)
-    return Prepared(config, engine, judge, pairing, server.notices)
+    return prepared
 
 
 def differences(stored: pb.RunConfig, given: pb.RunConfig) -> list[str]:
@@ -96,7 +77,7 @@ def differences(stored: pb.RunConfig, given: pb.RunConfig) -> list[str]:
         if name.endswith(".source_hash")
         else f"{name} was {_shown(old, name)}, and is now {_shown(new, name)}"
         for name in sorted(old.keys() | new.keys())
-        if old.get(name) != new.get(name) and name not in _CHANGEABLE
+        if old.get(name) != new.get(name) and settings.IN_A_SEAT.sub("", name) not in _CHANGEABLE
     ]
 
 
@@ -115,6 +96,8 @@ def _with_defaults(given: pb.RunConfig) -> pb.RunConfig:
     mix.check_tasksets(given)
     settings.check_ranges(given)
     specs.check_spec(given.sandbox)
+    if given.HasField("play") and not given.play.id:
+        raise InputError("The run has settings for a play, but names none. Give --play (play.id).")
     config = pb.RunConfig()
     config.MergeFrom(_DEFAULTS)
     config.MergeFrom(given)
@@ -134,58 +117,6 @@ def _with_defaults(given: pb.RunConfig) -> pb.RunConfig:
     return config
 
 
-def load_engine(model: pb.Model, own_policy: str | None) -> Engine:
-    engine: Engine = plugins.load_installed("engine", model.engine)(model)
-    for endpoint in model.endpoints:
-        engine.check_endpoint(endpoint)
-    if model.engine == replay.REPLAY:
-        return engine
-    if not model.endpoints and not (model.engine == "grpc" and own_policy):
-        raise InputError(
-            f"This coordinator serves no local model. Start it with `--model {model.name}`."
-            if model.name.startswith(LOCAL)
-            else "The run names no model server. Give --base-url (model.endpoints), "
-            "or -m local:NAME to run a Hugging Face model here."
-        )
-    unused = [] if engine.has_tokens else [n for n in _TOKEN_SETTINGS if getattr(model, n)]
-    if model.extra_body_json and engine.has_tokens:
-        unused.append("extra_body")
-    if unused:
-        name = unused[0].removesuffix("_json")
-        raise InputError(
-            f"model.{name} has no effect on the {model.engine!r} engine. "
-            "Unset it, or choose another engine with --engine (model.engine)."
-        )
-    return engine
-
-
-def load_renderer(model: pb.Model) -> Renderer:
-    """What follows a colon in its name is for the renderer to read."""
-    id = model.renderer.partition(":")[0]
-    renderer: Renderer = plugins.load_installed("renderer", id)(model)
-    return renderer
-
-
-def load_judge(config: pb.RunConfig) -> Engine | None:
-    if not config.HasField("judge"):
-        return None
-    judge, policy = pb.Model(engine="chat"), config.model
-    if not config.judge.endpoints:
-        judge.api_key_env = policy.api_key_env
-        if not plugins.load_installed("engine", policy.engine).has_tokens:
-            judge.engine = policy.engine
-        judge.endpoints.extend(policy.endpoints if policy.engine != "grpc" else ())
-    judge.MergeFrom(config.judge)
-    if not judge.name or not judge.endpoints:
-        raise InputError("Name the judge's model and its server: judge.name and judge.endpoints.")
-    if plugins.load_installed("engine", judge.engine).has_tokens:
-        raise InputError("judge.engine must be a message engine, such as chat.")
-    try:
-        return load_engine(judge, None)
-    except InputError as error:
-        raise InputError(str(error).replace("model.", "judge.")) from None
-
-
 async def describe_taskset(config: pb.RunConfig, services: Services) -> None:
     """Fills in each taskset's settings, and the source hashes of all users' code."""
     for name, taskset in mix.tasksets_of(config).items():
@@ -195,35 +126,39 @@ async def describe_taskset(config: pb.RunConfig, services: Services) -> None:
         except InputError as error:
             raise InputError(f"mix.{name}: {error}" if name else str(error)) from None
         taskset.CopyFrom(answer.description.taskset)
-    for hook in answer.description.plugged:
-        getattr(config, plugged.TABLES[hook.kind])[hook.name].CopyFrom(hook.setting)
+    plugged.take_back(answer.description.plugged, config)
 
 
-async def _describe_harness(config: pb.RunConfig, services: Services) -> pb.HarnessDescription:
-    answer = await ask(services.harness, pb.HarnessInput(describe=config.harness), "description")
-    config.harness.CopyFrom(answer.description.harness)
-    if config.runtime.ListFields() or answer.description.needs_sandbox:
-        with refusing_on_failure():
-            runtime = await services.sandboxes.describe(config.runtime, PATIENCE_SECONDS)
-        config.runtime.CopyFrom(runtime)
+async def describe_harness(harness: pb.Plugin, services: Services) -> pb.HarnessDescription:
+    answer = await ask(services.harness, pb.HarnessInput(describe=harness), "description")
     return answer.description
 
 
-async def _load_model(
-    config: pb.RunConfig, engine: Engine, server: ServerCheck, is_new: bool
-) -> Renderer | None:
-    model = config.model
-    may_ask = model.engine != replay.REPLAY and not model.skip_check
-    if may_ask and (is_new or not model.name):
-        model.name = await server.name(model.name)
-        if model.name.startswith(LOCAL) and model.name.removeprefix(LOCAL) not in server.served:
-            raise InputError(f"This coordinator's local model is {', '.join(server.served)}.")
-    if not model.name and model.engine != replay.REPLAY:
-        raise InputError(NO_NAME)
-    if not (engine.has_tokens or model.tokenizer):
-        return None
-    model.renderer = model.renderer or await asyncio.to_thread(choose_renderer, model)
-    renderer = await asyncio.to_thread(load_renderer, model)
-    if may_ask and is_new and engine.has_tokens:
-        await server.tokens(config, renderer)
-    return renderer
+async def _describe_harnesses(prepared: Prepared, services: Services) -> None:
+    config = prepared.config
+    of_seats = {n: s.harness for n, s in sorted(config.seats.items()) if s.HasField("harness")}
+    for name, harness in ({"": config.harness} | of_seats).items():
+        if not harness.id:
+            raise InputError(f"seats.{name}.harness has settings, but no id. Name the harness.")
+        prepared.harnesses[name] = await describe_harness(harness, services)
+        harness.CopyFrom(prepared.harnesses[name].harness)
+    if config.runtime.ListFields() or any(h.needs_sandbox for h in prepared.harnesses.values()):
+        with refusing_on_failure():
+            runtime = await services.sandboxes.describe(config.runtime, PATIENCE_SECONDS)
+        config.runtime.CopyFrom(runtime)
+
+
+async def _load_models(prepared: Prepared, services: Services, is_new: bool) -> None:
+    async def load(setting: str, loaded: Loaded, sampling: pb.Sampling) -> None:
+        endpoints = loaded.settings.endpoints or [services.policy or ""]
+        server = ServerCheck(loaded.engine, endpoints, setting)
+        await loading.finish_loading(loaded, sampling, server, is_new=is_new)
+        prepared.notices += server.notices
+
+    config = prepared.config
+    await load("model", prepared.policy, config.sampling)
+    if prepared.judge:
+        await load("judge", prepared.judge, pb.Sampling())
+    for name, loaded in prepared.seat_models.items():
+        await load(f"seats.{name}.model", loaded, config.seats[name].sampling)
+        config.seats[name].model.renderer = loaded.settings.renderer

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from rollmesh import v1 as pb
 from rollmesh.coordinator.clock import AgentClock, Pulse
 from rollmesh.coordinator.dialects.base import Relay
+from rollmesh.coordinator.engines.replay import IDLE, SOLUTION
 from rollmesh.coordinator.interceptor import Interceptor
 from rollmesh.coordinator.live_task import LiveTask
 from rollmesh.coordinator.tracer import Answered, Tracer
@@ -61,6 +62,10 @@ class Desk:
     async def answer(self, request: pb.ModelRequest, relay: Relay | None = None) -> Answered:
         """After an InputError, the trace is as it was."""
         with self._clock.held():
+            if self.tracer.engine_id == IDLE:
+                request.recorded.role = "assistant"
+            elif self.tracer.engine_id == SOLUTION and self._live_task:
+                request.recorded.CopyFrom(await self._live_task.solve())
             return await self._responder.answer(request, relay)
 
     def history_to(self, reply: int) -> list[pb.Message]:

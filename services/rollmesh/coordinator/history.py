@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rollmesh import v1 as pb
 from rollmesh.coordinator.store import Reader
 from rollmesh.core.groups import ending_of, summary_of
+from rollmesh.core.play import models_of
 from rollmesh.core.samples import flatten, parts
 
 
@@ -20,7 +21,7 @@ def read_episode(
 ) -> pb.EpisodeEnded:
     """Its ending, with the nodes and calls of its last attempt put back into its traces."""
     *events, last = reader.events_of(
-        run_id, group_id, episode_id, ("node", "call", "episode_ended")
+        run_id, group_id, episode_id, ("trace_started", "node", "call", "episode_ended")
     )
     ended = ending_of(as_rescored(reader, run_id, last, rescoring))
     traces = {trace.id: trace for trace in ended.traces}
@@ -29,9 +30,10 @@ def read_episode(
             continue
         if event.trace_id not in traces:  # a cancelled episode ends with none
             traces[event.trace_id] = ended.traces.add(id=event.trace_id)
+            traces[event.trace_id].MergeFrom(event.trace_started)
         if event.HasField("node"):
             traces[event.trace_id].nodes.append(event.node)
-        else:
+        elif event.HasField("call"):
             traces[event.trace_id].calls.append(event.call)
     return ended
 
@@ -53,14 +55,15 @@ def _samples(
 ) -> Iterator[tuple[pb.Sample, Iterator[pb.Tensor]]]:
     """One episode at a time, so that a large group is never in memory whole."""
     group_id, summary = group_ended.group_id, summary_of(group_ended)
-    is_routed = reader.run(run_id).config.model.routed_experts
+    is_routed = any(model.routed_experts for model in models_of(reader.run(run_id).config))
     for result in () if summary.stale else summary.episodes:
         if result.status != pb.STATUS_SCORED:
             continue
         ended = read_episode(reader, run_id, group_id, result.episode_id, group_ended.rescoring)
         nodes = reader.events_of(run_id, group_id, result.episode_id, ["node"]) if is_routed else []
         seqs = {(e.trace_id, e.node.id): e.seq for e in nodes if e.attempt == result.attempt}
-        for trace, outcome in zip(ended.traces, result.traces, strict=True):
+        trainable = (trace for trace in ended.traces if trace.trainable)
+        for trace, outcome in zip(trainable, result.traces, strict=True):
             heading = pb.Sample(
                 group_id=group_id,
                 episode_id=result.episode_id,

@@ -97,16 +97,16 @@ class Job(Generic[In, Out]):
         self._diverted: dict[str | None, Callable[[Any], object]] = {}
         self.input: type[In] = client.service.input
 
-    async def place(self) -> None:
-        self.link = await self._client.replicas.choose(self._outage_seconds)
-        self._id = self.link.open(self._outputs)
+    async def place(self, link: Link | None = None) -> None:
+        self.link = link or await self._client.replicas.choose(self._outage_seconds)
+        self.id = self.link.open(self._outputs)
         for item in self._unanswered or ():
-            self.link.send(self._id, item)
+            self.link.send(self.id, item)
 
     def send(self, item: In) -> None:
         if self._unanswered:
             self._unanswered.append(item)
-        self.link.send(self._id, item)
+        self.link.send(self.id, item)
 
     def divert(self, kind: str, handle: Callable[[Any], object]) -> None:
         """`receive` passes outputs of that kind to `handle`, and goes on waiting."""
@@ -146,7 +146,7 @@ class Job(Generic[In, Out]):
         return item
 
     def cancel(self) -> None:
-        self.link.send(self._id, self.input(job=pb.JobControl(cancel=True)))
+        self.link.send(self.id, self.input(job=pb.JobControl(cancel=True)))
 
 
 class JobClient(Generic[In, Out]):
@@ -156,12 +156,18 @@ class JobClient(Generic[In, Out]):
 
     @asynccontextmanager
     async def open(
-        self, first: In, outage_seconds: float, *, alone: bool = False
+        self,
+        first: In,
+        outage_seconds: float,
+        *,
+        alone: bool = False,
+        beside: Job[In, Out] | None = None,
     ) -> AsyncIterator[Job[In, Out]]:
         """Leaving the block cancels the job, unless it has ended."""
         first.job.open, first.job.alone = True, alone
+        first.job.beside = beside.id if beside else 0
         job = Job(self, first, outage_seconds)
-        await job.place()
+        await job.place(beside.link if beside else None)
         try:
             yield job
         finally:

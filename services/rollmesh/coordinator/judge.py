@@ -3,16 +3,15 @@
 import itertools
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.endpoints import Session
-from rollmesh.coordinator.engines.base import ContextOverflow, Engine, Request
+from rollmesh.coordinator.engines.base import ContextOverflow, Request
 from rollmesh.coordinator.graph import Graph, without_tokens
 from rollmesh.coordinator.jobs import Job
-from rollmesh.coordinator.ledger import Ledger
 from rollmesh.coordinator.model import Model
 from rollmesh.coordinator.replies import MAX_SEED
 from rollmesh.core.background import Background
@@ -22,30 +21,10 @@ from rollmesh.core.settings import check_ranges
 NO_JUDGE = "takes `judge`, but the run has none. Set judge.name, and perhaps judge.endpoints."
 
 
-class JudgeModel(Model):
-    """A pause is for the policy's weights. It would only run down the deadline of who asks."""
-
-    def __init__(self, ledger: Ledger, engine: Engine, config: pb.RunConfig) -> None:
-        super().__init__(ledger, engine, None, None)
-        self._config = config
-
-    @property
-    def _is_paused(self) -> bool:
-        return False
-
-    @property
-    def _pauses(self) -> int:
-        return 0
-
-    @property
-    def _endpoints(self) -> Sequence[str]:
-        return self._config.judge.endpoints or self._config.model.endpoints
-
-
 class Judging:
     """Answers the judge calls of one attempt's jobs, and keeps them."""
 
-    def __init__(self, model: JudgeModel | None, limits: pb.Limits, owner: str) -> None:
+    def __init__(self, model: Model | None, limits: pb.Limits, owner: str) -> None:
         self.calls: list[pb.JudgeCall] = []
         self._model, self._limits, self._owner = model, limits, owner
         self.waiting: Callable[[], AbstractContextManager[None]] = nullcontext

@@ -18,7 +18,6 @@ class LiveTask:
         self._job = job
         self._turn = asyncio.Lock()
         self._latest: asyncio.Task[pb.TasksetOutput] | None = None
-        self._sent = (0, 0, 0)  # nodes, calls and interventions
 
     async def intercept(self, moment: pb.Intercept) -> Sequence[pb.Intervention]:
         output = await self._ask(pb.TasksetInput(intercept=moment), "intercepted")
@@ -27,14 +26,18 @@ class LiveTask:
     async def call_tool(self, call: pb.ToolCall) -> pb.ToolResult:
         return (await self._ask(pb.TasksetInput(tool_call=call), "tool_result")).tool_result
 
-    async def settle(self) -> None:
-        """Call once the agent has ended: what it last asked goes on, though it was cancelled."""
-        if self._latest:
-            await asyncio.shield(self._latest)
+    async def solve(self) -> pb.Message:
+        return (await self._ask(pb.TasksetInput(solve=True), "solution")).solution
 
-    async def finalize(self, whole: pb.Trace) -> pb.HookOutcome:
+    async def settle(self) -> None:
+        """What an agent last asked goes on, even if it was cancelled."""
+        settled = None
+        while self._latest and self._latest is not settled:
+            await asyncio.shield(settled := self._latest)
+
+    async def finalize(self, tracer: Tracer) -> pb.HookOutcome:
         self.tracer = None
-        return (await self._ask(pb.TasksetInput(finalize=whole), "outcome")).outcome
+        return (await self._ask(pb.TasksetInput(finalize=tracer.whole()), "outcome")).outcome
 
     def close(self) -> None:
         if self._latest and not self._latest.cancel() and not self._latest.cancelled():
@@ -43,15 +46,7 @@ class LiveTask:
     async def _ask(self, question: pb.TasksetInput, answer: str) -> pb.TasksetOutput:
         async with self._turn:
             if self.tracer:
-                self._add_news(question.news, self.tracer)
+                question.news.CopyFrom(self.tracer.news())
             self._job.send(question)
             self._latest = asyncio.create_task(self._job.expect(answer))
             return await asyncio.shield(self._latest)
-
-    def _add_news(self, news: pb.Trace, tracer: Tracer) -> None:
-        (nodes, calls, interventions), trace = self._sent, tracer.trace
-        news.nodes.extend(vertex.node for vertex in tracer.graph.vertices[nodes:])
-        news.calls.extend(tracer.calls[calls:])
-        news.interventions.extend(trace.interventions[interventions:])
-        news.usage.CopyFrom(trace.usage)
-        self._sent = len(tracer.graph.vertices), len(tracer.calls), len(trace.interventions)

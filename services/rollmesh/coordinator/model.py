@@ -15,7 +15,6 @@ from rollmesh.coordinator.endpoints import Endpoints, Session
 from rollmesh.coordinator.engines.base import (
     BadReply,
     ContextOverflow,
-    Engine,
     Refused,
     Reply,
     Request,
@@ -23,7 +22,7 @@ from rollmesh.coordinator.engines.base import (
     Unreachable,
 )
 from rollmesh.coordinator.ledger import Ledger
-from rollmesh.coordinator.rendering.base import Renderer
+from rollmesh.coordinator.loading import Loaded
 from rollmesh.core.errors import Failed
 
 T = TypeVar("T")
@@ -43,13 +42,23 @@ class Answer:
 
 
 class Model:
+    """`named` is its place in the run's configuration, where its endpoints may change.
+
+    One that is frozen has no versions, and no pause holds it: those are for the trainer's weights.
+    """
+
     def __init__(
-        self, ledger: Ledger, engine: Engine, renderer: Renderer | None, own_policy: str | None
+        self,
+        ledger: Ledger,
+        loaded: Loaded,
+        named: pb.Model,
+        own_policy: str | None = None,
+        *,
+        is_frozen: bool = False,
     ) -> None:
-        self.engine = engine
-        self.renderer = renderer
-        self._ledger = ledger
-        self._own_policy = own_policy
+        self.settings, self.engine, self.renderer = loaded.settings, loaded.engine, loaded.renderer
+        self._ledger, self._named = ledger, named
+        self._own_policy, self._is_frozen = own_policy, is_frozen
         self._balancer = Endpoints()
         self._context = 0
         self._context_from: list[str] = []
@@ -62,7 +71,7 @@ class Model:
         async with self._asking:
             if self._context_from != (endpoints := list(self._endpoints)):
                 models, _ = await self._persist(self.engine.models, Session(), limits)
-                name = self._ledger.run.config.model.name
+                name = self.settings.name
                 # An adapter may be listed without one.
                 self._context = models.get(name) or min(filter(None, models.values()), default=0)
                 self._context_from = endpoints
@@ -97,19 +106,24 @@ class Model:
 
     @property
     def _is_paused(self) -> bool:
-        return self._ledger.run.paused
+        return self._ledger.run.paused and not self._is_frozen
+
+    @property
+    def _version(self) -> int:
+        return 0 if self._is_frozen else self._ledger.run.policy_version
 
     @property
     def _pauses(self) -> int:
-        return self._ledger.pauses
+        return 0 if self._is_frozen else self._ledger.pauses
 
     @property
     def _endpoints(self) -> Sequence[str]:
-        return self._ledger.run.config.model.endpoints or [self._own_policy or ""]
+        of_policy = self._ledger.run.config.model.endpoints
+        return self._named.endpoints or of_policy or [self._own_policy or ""]
 
     async def _generate(self, request: Request, limits: pb.Limits, session: Session) -> Answer:
         async def once(endpoint: str) -> Reply:
-            session.versions.append(version := self._ledger.run.policy_version)
+            session.versions.append(version := self._version)
             salt = self._cache_salt(min(session.versions))
             salted = replace(request, cache_salt=salt, policy_version=version)
             try:
@@ -137,7 +151,7 @@ class Model:
             )
             span.server_label = span.server_label[:MAX_LABEL_CHARS]
         if reply.versions[-1].server_label != reply.versions[0].server_label:
-            reply.versions[-1].policy_version = self._ledger.run.policy_version
+            reply.versions[-1].policy_version = self._version
 
     async def _persist(
         self, ask: Callable[[str], Awaitable[T]], session: Session, limits: pb.Limits

@@ -1,11 +1,9 @@
-"""Whether a run's harness, model and judge can give a task what it needs."""
+"""Whether a harness and a model can give a task what it needs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.engines.base import Engine
-from rollmesh.coordinator.judge import NO_JUDGE
 from rollmesh.coordinator.rendering.base import Renderer
 from rollmesh.core.errors import InputError
 
@@ -19,35 +17,31 @@ _NEEDS = {
 }
 
 
-@dataclass(frozen=True)
-class Pairing:
-    harness: pb.HarnessDescription
-    engine: Engine
-    renderer: Renderer | None
-    has_judge: bool
-
-    def check(self, task: pb.Task) -> None:
-        needs, who = set(_needs(task)), f"The task {task.key!r:.80}"
-        if missing := needs - set(self.harness.supports):
+def check_pairing(
+    task: pb.Task, harness: pb.HarnessDescription, engine: Engine, renderer: Renderer | None
+) -> None:
+    who = f"The task {task.key!r:.80}"
+    if not task.prompt:
+        raise InputError(f"{who} has no prompt. Give it one, or `talk` to its agent.")
+    needs = set(_needs(task))
+    if missing := needs - set(harness.supports):
+        raise InputError(
+            f"{who} has {_NEEDS[min(missing)]}, which the harness {harness.harness.id!r} "
+            "does not support. Choose another harness."
+        )
+    for role in {m.role for m in (*task.prompt, *task.follow_ups) if m.images}:
+        try:
+            check_images(engine, renderer, role)
+        except InputError as error:
+            raise InputError(f"{who} has images. {error}") from None
+    if renderer and (pb.FEATURE_TOOLS in needs or harness.uses_tools):
+        renderer.check_tools()
+    for hook in task.hooks:
+        if hook.subject == pb.SUBJECT_TOOL_CALL and harness.acts_in_text:
             raise InputError(
-                f"{who} has {_NEEDS[min(missing)]}, which the harness {self.harness.harness.id!r} "
-                "does not support. Choose another harness."
+                f"{task.class_name}.{hook.name} takes an rm.ToolCall, but the harness "
+                f"{harness.harness.id!r} reads its actions from text. Take an rm.Response."
             )
-        for role in {m.role for m in (*task.prompt, *task.follow_ups) if m.images}:
-            try:
-                check_images(self.engine, self.renderer, role)
-            except InputError as error:
-                raise InputError(f"{who} has images. {error}") from None
-        if self.renderer and pb.FEATURE_TOOLS in needs:
-            self.renderer.check_tools()
-        for hook in task.hooks:
-            if hook.uses_judge and not self.has_judge:
-                raise InputError(f"{task.class_name}.{hook.name} {NO_JUDGE}")
-            if hook.subject == pb.SUBJECT_TOOL_CALL and self.harness.acts_in_text:
-                raise InputError(
-                    f"{task.class_name}.{hook.name} takes an rm.ToolCall, but the harness "
-                    f"{self.harness.harness.id!r} reads its actions from text. Take an rm.Response."
-                )
 
 
 def check_images(engine: Engine, renderer: Renderer | None, role: str) -> None:

@@ -2,6 +2,7 @@
 
 import abc
 import asyncio
+import math
 import socket
 import time
 from collections.abc import Callable, Sequence
@@ -95,6 +96,14 @@ class Replicas(Generic[R]):
             self._room.clear()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._room.wait(), 1)
+
+    async def choose_by(self, deadline: float, outage_seconds: float) -> R | None:
+        """None if they are still full by then."""
+        with suppress(TimeoutError):
+            left = None if deadline == math.inf else max(deadline - time.monotonic(), 0)
+            async with asyncio.timeout(left):
+                return await self.choose(outage_seconds)
+        return None
 
     def _describe_outage(self, seconds: float) -> str:
         problems = [f"{r.address.text}: {r.problem}" for r in self._replicas.values()]

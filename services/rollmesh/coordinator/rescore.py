@@ -7,19 +7,22 @@ from contextlib import AsyncExitStack, aclosing
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator import artifacts, scores
-from rollmesh.coordinator.config import describe_taskset, load_judge
+from rollmesh.coordinator.config import describe_taskset
 from rollmesh.coordinator.history import read_episode
 from rollmesh.coordinator.jobs import Losses
-from rollmesh.coordinator.judge import JudgeModel
 from rollmesh.coordinator.ledger import Ledger
+from rollmesh.coordinator.loading import load_judge
+from rollmesh.coordinator.model import Model
 from rollmesh.coordinator.services import Services
 from rollmesh.coordinator.tasks import PATIENCE_SECONDS, RowChecker, refusing_on_failure
-from rollmesh.coordinator.workbench import Workbench
+from rollmesh.coordinator.workbench import Workbench, Workshop
 from rollmesh.core import groups, settings
 from rollmesh.core.background import running
 from rollmesh.core.errors import Failed, InputError, NotReady
 from rollmesh.core.hooks import SCORING_KINDS
+from rollmesh.core.play import has_play
 from rollmesh.core.specs import scores_in_sandbox
+from rollmesh.core.trace import is_floored
 
 
 class Rescoring:
@@ -45,7 +48,7 @@ class Rescoring:
         settings.check_ranges(config)
         self._rows = RowChecker(services.taskset, config)
         judge = load_judge(config)
-        self._judge = JudgeModel(ledger, judge, config) if judge else None
+        self._judge = Model(ledger, judge, config.judge, is_frozen=True) if judge else None
         self._slots = asyncio.Semaphore(config.concurrency)
         self._ready: asyncio.Queue[pb.Event | Exception | None] = asyncio.Queue(config.concurrency)
 
@@ -109,7 +112,7 @@ class Rescoring:
     ) -> pb.EpisodeResult:
         async with self._slots:
             ended = read_episode(self._reader, self._run_id, group_id, before.episode_id)
-            if _reached_scoring(ended):
+            if _reached_scoring(task, ended):
                 await self._score_again(before.episode_id, task, ended)
             for trace in ended.traces:
                 del trace.nodes[:], trace.calls[:]
@@ -125,34 +128,34 @@ class Rescoring:
         ended.ClearField("failure")
         try:
             for trace in ended.traces:
-                await self._score_trace(f"{self._run_id}/{episode_id}", task, ended, trace)
+                trace.ClearField("reward")
+                if not is_floored(trace):  # or nothing was left for rewards to read
+                    await self._score_trace(f"{self._run_id}/{episode_id}", task, ended, trace)
+            scores.settle(ended)
         except Failed as failed:
             if failed.kind == pb.FAILURE_KIND_OUTAGE:
                 raise NotReady(str(failed)) from None
-            ended.status = pb.STATUS_FAILED
-            ended.failure.CopyFrom(failed.failure(pb.PHASE_SCORING))
-            for scored in (ended, *ended.traces):
-                scored.ClearField("reward")
+            scores.withhold(ended, failed.failure(pb.PHASE_SCORING))
         else:
-            ended.status = pb.STATUS_SCORED
-            ended.reward = scores.mean_reward(ended.traces)
-            spans = [span for t in ended.traces for call in t.calls for span in call.versions]
-            if spans:  # an episode that had failed has no version yet
+            calls = (call for trace in ended.traces if trace.trainable for call in trace.calls)
+            if spans := [span for call in calls for span in call.versions]:
+                # An episode that had failed has no version yet.
                 ended.policy_version = min(span.policy_version for span in spans)
 
     async def _score_trace(
         self, owner: str, task: pb.Task, ended: pb.EpisodeEnded, trace: pb.Trace
     ) -> None:
         as_scored = copy.deepcopy(task)
-        if ended.task_json:
-            as_scored = await self._rows.check(task, ended.task_json)
+        if task_json := trace.task_json or ended.task_json:
+            as_scored = await self._rows.check(task, task_json, trace.task_class)
         kept, losses = _set_aside_what_cannot_run(as_scored, trace), Losses()
         # As in the attempt: `setup` starts from the listed task, a clean sandbox from what it left.
-        task = as_scored if as_scored.clean_grading else task
+        task = as_scored if as_scored.clean_grading or has_play(task) else task
+        shop = Workshop(self._services, self._config, self._judge, owner, losses)
         while True:
             del trace.scores[:]
             trace.scores.extend(kept)
-            bench = Workbench(self._services, self._config, self._judge, task, owner, losses)
+            bench = Workbench(shop, task, trace.seat)
             try:
                 async with aclosing(bench):
                     if scores_in_sandbox(as_scored):
@@ -167,7 +170,6 @@ class Rescoring:
             except Failed as failed:
                 if not losses.forgive(failed):
                     raise
-        trace.reward = scores.total(trace)
 
     async def _rebuild_sandbox(self, bench: Workbench, trace: pb.Trace) -> None:
         if bench.task.clean_grading:
@@ -178,11 +180,10 @@ class Rescoring:
             await artifacts.restore(bench.sandbox, trace.artifacts, self._ledger.log)
 
 
-def _reached_scoring(ended: pb.EpisodeEnded) -> bool:
-    """A floored `finalize` left nothing for rewards to read, so none ran then either."""
-    floored = any(score.floored and score.recorded for t in ended.traces for score in t.scores)
-    failed_there = ended.failure.phase == pb.PHASE_SCORING
-    return not floored and (ended.status == pb.STATUS_SCORED or failed_there)
+def _reached_scoring(task: pb.Task, ended: pb.EpisodeEnded) -> bool:
+    """Under a `play`, a reward that failed kept the rest from being played."""
+    failed_there = ended.failure.phase == pb.PHASE_SCORING and not has_play(task)
+    return ended.status == pb.STATUS_SCORED or failed_there
 
 
 def _set_aside_what_cannot_run(task: pb.Task, trace: pb.Trace) -> list[pb.Score]:

@@ -6,10 +6,9 @@ from collections.abc import Iterable
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.config import Prepared
-from rollmesh.coordinator.episode import Stage, play
-from rollmesh.coordinator.judge import JudgeModel
+from rollmesh.coordinator.episode import play
 from rollmesh.coordinator.ledger import Episode, Ledger
-from rollmesh.coordinator.model import Model
+from rollmesh.coordinator.seats import Seats
 from rollmesh.coordinator.services import Services
 from rollmesh.core.background import Background
 
@@ -23,7 +22,7 @@ class Run:
         self.ledger = ledger
         self.state = ledger.run
         self.services = services
-        self.stage: Stage | None = None
+        self.seats: Seats | None = None
         self.background = Background()
         self.moved = asyncio.Event()
         """Set whenever there may be room for another group."""
@@ -40,23 +39,20 @@ class Run:
         self.running: dict[Episode, asyncio.Task[None]] = {}
 
     def start(self, prepared: Prepared) -> None:
-        model = Model(self.ledger, prepared.engine, prepared.pairing.renderer, self.services.policy)
-        config = self.state.config
-        judge = JudgeModel(self.ledger, prepared.judge, config) if prepared.judge else None
-        self.stage = Stage(self.ledger, self.services, model, judge, prepared.pairing)
+        self.seats = Seats(self.ledger, self.services, prepared)
         self.advance()
 
     async def close(self) -> None:
         """Unfinished episodes get no ending here: they run again when the run next starts."""
-        stage, self.stage = self.stage, None
+        seats, self.seats = self.seats, None
         await self.background.close()
-        for model in filter(None, (stage.model, stage.judge) if stage else ()):
-            await model.engine.close()
+        if seats:
+            await seats.close()
 
     def check(self, task: pb.Task) -> None:
         """Raises InputError if the run cannot give the task what it needs."""
-        if self.stage:
-            self.stage.pairing.check(task)
+        if self.seats:
+            self.seats.check(task)
 
     def admit(self, group_id: str, submission: pb.GroupSubmitted) -> None:
         self.queue.extend(self.ledger.submit(group_id, submission).episodes)
@@ -81,14 +77,14 @@ class Run:
         """Call after anything that may let another episode start."""
         held = self.state.paused or self.services.drain.begun.is_set()
         concurrency = 0 if held else self.state.config.concurrency
-        while self.stage and self.queue and len(self.running) < concurrency:
+        while self.seats and self.queue and len(self.running) < concurrency:
             episode = self.queue.popleft()
             if episode.result is None:  # or it was cancelled while it waited
-                self.running[episode] = self.background.spawn(self._play(self.stage, episode))
+                self.running[episode] = self.background.spawn(self._play(self.seats, episode))
         self.moved.set()
 
-    async def _play(self, stage: Stage, episode: Episode) -> None:
-        ended = await play(stage, episode)
+    async def _play(self, seats: Seats, episode: Episode) -> None:
+        ended = await play(self.ledger, self.services, seats, episode)
         self._failures_in_a_row = self._failures_in_a_row + 1 if ended.failure.kind else 0
         if ended.failure.kind == pb.FAILURE_KIND_OUTAGE:
             self.trouble = ended.failure.message

@@ -7,9 +7,10 @@ import time
 from collections import defaultdict
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.config import Prepared, differences, load_engine, prepare
+from rollmesh.coordinator.config import Prepared, differences, prepare
 from rollmesh.coordinator.feed import feed
 from rollmesh.coordinator.ledger import Ledger, is_idle
+from rollmesh.coordinator.loading import load_engine
 from rollmesh.coordinator.log import Log
 from rollmesh.coordinator.rendering.families.choice import keep_choice
 from rollmesh.coordinator.run import Run
@@ -57,7 +58,8 @@ class Runs:
             except NotFound:
                 run = None
             if run is not None:
-                keep_choice(config.model, run.state.config.model)
+                for model, stored in _same_models(config, run.state.config):
+                    keep_choice(model, stored)
             prepared = await prepare(config, self._services, is_new=run is None)
             if run is None:
                 state = pb.Run(id=run_id, config=prepared.config, created_at=time.time())
@@ -69,9 +71,10 @@ class Runs:
                 await prepared.close()
                 raise Conflict(f"The run {run_id} has other settings: {'; '.join(changes)}.")
             given = prepared.config
-            if given.judge.endpoints != run.state.config.judge.endpoints:
-                run.state.config.judge.endpoints[:] = given.judge.endpoints
-                run.ledger.changed()
+            for model, stored in _same_models(given, run.state.config)[1:]:
+                if model.endpoints != stored.endpoints:
+                    stored.endpoints[:] = model.endpoints
+                    run.ledger.changed()
             concurrency = given.concurrency if config.HasField("concurrency") else None
             self.update(
                 run, pb.UpdateRunRequest(concurrency=concurrency, endpoints=given.model.endpoints)
@@ -82,7 +85,7 @@ class Runs:
     async def started(self, run_id: str) -> Run:
         run = self.get(run_id)
         async with self._starting[run_id]:
-            if run.stage is None:
+            if run.seats is None:
                 prepared = await prepare(run.state.config, self._services, is_new=False)
                 if changes := differences(run.state.config, prepared.config):
                     await prepared.close()
@@ -133,7 +136,7 @@ class Runs:
             await run.close()
 
     async def _start(self, run: Run, prepared: Prepared) -> None:
-        if run.stage is None:
+        if run.seats is None:
             run.start(prepared)
         else:
             await prepared.close()
@@ -160,12 +163,19 @@ class Runs:
     async def _unload_idle_runs(self) -> None:
         """A tokenizer can take hundreds of megabytes. `started` loads it again."""
         while True:
-            before = [(run, run.state.last_seq) for run in self._runs.values() if run.stage]
+            before = [(run, run.state.last_seq) for run in self._runs.values() if run.seats]
             await asyncio.sleep(UNLOAD_SECONDS)
             for run, last_seq in before:
                 async with self._starting[run.state.id]:
                     if run.state.last_seq == last_seq and is_idle(run.state):
                         await run.close()
+
+
+def _same_models(given: pb.RunConfig, stored: pb.RunConfig) -> list[tuple[pb.Model, pb.Model]]:
+    """In pairs, the policy first."""
+    names = given.seats.keys() & stored.seats.keys()
+    seats = [(given.seats[name].model, stored.seats[name].model) for name in names]
+    return [(given.model, stored.model), (given.judge, stored.judge), *seats]
 
 
 def _has_more_to_feed(run: pb.Run) -> bool:

@@ -109,12 +109,16 @@ class Sandboxes:
 
     @asynccontextmanager
     async def lease(
-        self, request: pb.CreateSandboxRequest, build: pb.Build | None, outage_seconds: float
+        self,
+        request: pb.CreateSandboxRequest,
+        build: pb.Build | None,
+        outage_seconds: float,
+        room_seconds: float,
     ) -> AsyncIterator[Lease]:
         request.lease_seconds = self._lease_seconds
         request.build_digest = build.digest if build else ""
         request.services.extend(self.off_limits())
-        runtime, handle = await self._create(request, build, outage_seconds)
+        runtime, handle = await self._create(request, build, outage_seconds, room_seconds)
         handle.replica, handle.server_name = runtime.address.text, runtime.address.server_name
         runtime.leased.add(handle.id)
         try:
@@ -124,11 +128,20 @@ class Sandboxes:
             self._background.spawn(runtime.destroy(handle.id))  # a cancelled episode cannot wait
 
     async def _create(
-        self, request: pb.CreateSandboxRequest, build: pb.Build | None, outage_seconds: float
+        self,
+        request: pb.CreateSandboxRequest,
+        build: pb.Build | None,
+        outage_seconds: float,
+        room_seconds: float,
     ) -> tuple[Runtime, pb.Sandbox]:
-        give_up_at = math.inf
+        give_up_at, room_by = math.inf, time.monotonic() + room_seconds
         while True:
-            runtime = await self.replicas.choose(outage_seconds)
+            if not (runtime := await self.replicas.choose_by(room_by, outage_seconds)):
+                raise Failed(  # running again frees the first, so that another episode can go on
+                    pb.FAILURE_KIND_LOST,
+                    f"The episode held a sandbox, and had no room for another in {room_seconds:g} "
+                    "s. Lower the run's concurrency, or give the runtime more capacity.",
+                )
             try:
                 response = await runtime.stub.CreateSandbox(request, timeout=CREATE_SECONDS)
                 return runtime, response.sandbox

@@ -69,11 +69,11 @@ class ServerCheck:
             )
         return name
 
-    async def tokens(self, config: pb.RunConfig, renderer: Renderer) -> None:
+    async def tokens(self, model: pb.Model, wishes: pb.Sampling, renderer: Renderer) -> None:
         """Compares tokenizers, and then samples a reply as an episode would."""
-        sampling = with_defaults(config.sampling)
+        sampling = with_defaults(wishes)
         sampling.max_tokens = _TOKENS
-        prompt, first_row = _prompt(renderer, "Hi"), 0 if config.model.routed_experts else None
+        prompt, first_row = _prompt(renderer, "Hi"), 0 if model.routed_experts else None
         request = Request(
             prompt, sampling, 0, SESSION, stop_ids=renderer.stop_ids, experts_from=first_row
         )

@@ -72,7 +72,7 @@ async def _whole_tasks(run: Run, given: Sequence[pb.Task]) -> list[pb.Task]:
 
 
 def _check_task(run: Run, task: pb.Task) -> None:
-    if not (task.prompt and task.class_name and task.hooks) or len(task.key) > MAX_KEY_CHARS:
+    if not (task.class_name and task.hooks) or task.minted or len(task.key) > MAX_KEY_CHARS:
         raise InputError(
             f"The task {task.key!r:.80} is not whole. Send it as ListTasks gave it, "
             "or leave out its key to have its `data_json` checked as a row of your own."

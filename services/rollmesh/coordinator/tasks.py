@@ -63,9 +63,10 @@ class RowChecker:
         self._turn = asyncio.Lock()
         self._waiting: list[pb.Task] = []
 
-    async def check(self, stored: pb.Task, data_json: str) -> pb.Task:
-        """A task of the same class as `stored`."""
-        row = pb.Task(class_name=stored.class_name, mix_name=stored.mix_name, data_json=data_json)
+    async def check(self, stored: pb.Task, data_json: str, minted_class: str = "") -> pb.Task:
+        """A task of the same class as `stored`, or one that its `play` made."""
+        row = pb.Task(mix_name=stored.mix_name, data_json=data_json, minted=bool(minted_class))
+        row.class_name = minted_class or stored.class_name
         self._waiting.append(row)
         async with self._turn:
             if not row.key:

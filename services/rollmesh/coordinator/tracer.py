@@ -12,9 +12,9 @@ from rollmesh.coordinator.engines.base import ContextOverflow
 from rollmesh.coordinator.graph import Graph, History, Prompt, without_tokens
 from rollmesh.coordinator.ledger import Episode, Ledger
 from rollmesh.coordinator.limits import LimitReached, Stopped
-from rollmesh.coordinator.model import Model
 from rollmesh.coordinator.pairing import check_images
 from rollmesh.coordinator.replayer import Replayer
+from rollmesh.coordinator.seat import Seat
 from rollmesh.core.errors import Failed, InputError
 from rollmesh.core.messages import has_reply
 from rollmesh.core.settings import check_ranges
@@ -31,17 +31,21 @@ class Answered:
 
 
 class Tracer:
-    def __init__(self, ledger: Ledger, model: Model, episode: Episode, limits: pb.Limits) -> None:
-        self.trace = pb.Trace(id=1, seat="agent")
+    def __init__(
+        self, ledger: Ledger, seat: Seat, episode: Episode, limits: pb.Limits, trace: pb.Trace
+    ) -> None:
+        self.trace = trace
         """Everything but the nodes and calls; see `whole`."""
-        self._ledger, self._model, self._episode = ledger, model, episode
+        self.record = functools.partial(ledger.record, episode, trace_id=trace.id)
+        self._model = model = seat.model
         self.graph = Graph()
         self.calls: list[pb.ModelCall] = []
-        self.model_name, self.dialect = ledger.run.config.model.name, model.engine.dialect
-        self.has_tokens = model.engine.has_tokens
-        self._caller = Caller(ledger, model, episode, limits, self.trace)
+        self.model_name, self.dialect = model.settings.name, model.engine.dialect
+        self.engine_id, self.has_tokens = model.settings.engine, model.engine.has_tokens
+        self._caller = Caller(ledger, seat, episode, limits, self.trace)
         self._replayer = Replayer(model, limits, self.trace)
         self._cut_off_by: dict[int, str] = {}
+        self._told = (0, 0, 0)  # nodes, calls and interventions
 
     @property
     def cut_off_by(self) -> str:
@@ -52,6 +56,18 @@ class Tracer:
         trace = pb.Trace(nodes=[vertex.node for vertex in self.graph.vertices], calls=self.calls)
         trace.MergeFrom(self.trace)
         return trace
+
+    def news(self) -> pb.Trace:
+        """What it has gained since this was last called."""
+        (nodes, calls, interventions), trace = self._told, self.trace
+        self._told = len(self.graph.vertices), len(self.calls), len(trace.interventions)
+        return pb.Trace(
+            nodes=[vertex.node for vertex in self.graph.vertices[nodes:]],
+            calls=self.calls[calls:],
+            interventions=trace.interventions[interventions:],
+            usage=trace.usage,
+            final_node=trace.final_node,
+        )
 
     def resolve(self, request: pb.ModelRequest) -> History:
         tools = request.tools.tools if request.HasField("tools") else None
@@ -116,16 +132,15 @@ class Tracer:
         return self.graph.plan(history, rendering)
 
     def _commit(self, prompt: Prompt, turn: Turn) -> Answered:
-        record = functools.partial(self._ledger.record, self._episode, trace_id=self.trace.id)
         first_row, call = routing.first_missing_row(prompt), turn.call
         for node in self.graph.commit(prompt, turn.node):
-            record(node=node)
+            self.record(node=node)
             for rows in routing.share_out(
                 turn.experts, first_row, self.graph.vertices[node.id - 1]
             ):
-                record(routing=rows)
+                self.record(routing=rows)
         call.node = turn.node.id
-        record(call=call)
+        self.record(call=call)
         self.calls.append(call)
         self._cut_off_by[call.node] = turn.cut_off_by
         usage = self.trace.usage

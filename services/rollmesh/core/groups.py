@@ -29,7 +29,7 @@ def result_of(event: pb.Event) -> pb.EpisodeResult:
     )
     if ended.status == pb.STATUS_SCORED:
         result.reward = ended.reward
-        for trace in ended.traces:
+        for trace in (each for each in ended.traces if each.trainable):
             result.traces.add(trace_id=trace.id, seat=trace.seat, reward=trace.reward)
     return result
 

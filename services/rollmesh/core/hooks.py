@@ -14,6 +14,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 SCORING_KINDS = frozenset({pb.HOOK_KIND_REWARD, pb.HOOK_KIND_METRIC})
 INTERCEPTING_KINDS = frozenset({pb.HOOK_KIND_INTERCEPT, pb.HOOK_KIND_STOP})
 REQUEST_SUBJECTS = frozenset({pb.SUBJECT_TRACE, pb.SUBJECT_REQUEST})
+NOT_LIVE_KINDS = SCORING_KINDS | {pb.HOOK_KIND_SOLUTION}
+"""Those for which a model's episode needs no task object."""
 
 _MARK = "__rollmesh_hook__"
 
@@ -117,6 +119,18 @@ def tool(function: Any = None, /, *, in_sandbox: bool = False, timeout: float | 
     sandbox's `python3` runs it.
     """
     return _mark(function, Mark(pb.HOOK_KIND_TOOL, timeout=timeout, in_sandbox=in_sandbox))
+
+
+@overload
+def solution(function: F, /) -> F: ...
+@overload
+def solution(*, timeout: float | None = None) -> Callable[[F], F]: ...
+def solution(function: Any = None, /, *, timeout: float | None = None) -> Any:
+    """Mark the method that `rollmesh validate` asks in place of a model, once for each reply.
+
+    It may take `trace` and `sandbox`, and returns text, a ToolCall or None.
+    """
+    return _mark(function, Mark(pb.HOOK_KIND_SOLUTION, timeout=timeout))
 
 
 def mark_of(value: object) -> Mark | None:

@@ -1,5 +1,12 @@
 """Model keys are named, never stored."""
 
+from rollmesh import v1 as pb
+from rollmesh.core.play import models_of
+
 DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
 ANTHROPIC_KEY_VARIABLE = "ANTHROPIC_API_KEY"
 KEY_VARIABLES = (DEFAULT_KEY_VARIABLE, ANTHROPIC_KEY_VARIABLE)
+
+
+def key_variables(config: pb.RunConfig) -> list[str]:
+    return [*KEY_VARIABLES, *(model.api_key_env for model in models_of(config))]

@@ -5,6 +5,7 @@ import hashlib
 import importlib
 import operator
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,14 @@ from rollmesh import v1 as pb
 from rollmesh.core import builds, plugged, settings, sources, tools
 from rollmesh.core.errors import InputError
 from rollmesh.core.hooks import Hook
+from rollmesh.core.play import describe_seats
 from rollmesh.core.plugged import Plugs
 from rollmesh.core.task import Task, invalid_fields
 from rollmesh.core.taskset import load_taskset
 
 MAX_KEY_CHARS = 256
 MAX_TASK_BYTES = 64 << 20
+_MAY_REWARD = (pb.HOOK_KIND_REWARD, pb.HOOK_KIND_FINALIZE, pb.HOOK_KIND_PLAY)
 _DEFAULTS = {
     name: field.get_default(call_default_factory=True) for name, field in Task.model_fields.items()
 }
@@ -36,11 +39,17 @@ class _Loaded:
 _loaded: dict[tuple[str, str, str, Plugs], _Loaded] = {}
 
 
-def pack(task: object, taskset_id: str, taskset_module: str, plugs: Plugs = ()) -> pb.Task:
+def pack(
+    task: object, taskset_id: str, taskset_module: str, plugs: Plugs = (), *, minted: bool = False
+) -> pb.Task:
     if not isinstance(task, Task):
-        raise InputError(f"A taskset must give rollmesh.Task objects, not {task!r:.80}.")
-    packed = pb.Task(taskset=taskset_id)
-    packed.MergeFrom(_describe(type(task), taskset_module, plugs))
+        raise InputError(f"Expected a rollmesh.Task object, not {task!r:.80}.")
+    packed = pb.Task(taskset=taskset_id, minted=minted)
+    packed.MergeFrom(_describe(type(task), taskset_module, () if minted else plugs))
+    if not minted:
+        _check_can_be_played(task, packed)
+    for name, seat in describe_seats({} if packed.seats else task.seats).items():
+        packed.seats[name].CopyFrom(seat)
     packed.hooks.extend(tools.describe_field(*field) for field in tools.tool_fields(task))
     _write_fields(packed, task)
     folder = _folder_of(taskset_module)
@@ -54,6 +63,18 @@ def pack(task: object, taskset_id: str, taskset_module: str, plugs: Plugs = ()) 
     if not 0 < len(packed.key) <= MAX_KEY_CHARS:
         raise InputError(f"A task's id must have 1 to {MAX_KEY_CHARS} characters: {task.id!r:.80}")
     return packed
+
+
+def pack_seated(task: Task, episodes: pb.Task) -> tuple[pb.Task, Sequence[Hook]]:
+    """A task that `play` gives an agent, with its hooks. `episodes` is the episode's own task."""
+    own = _loaded[_key(episodes)]
+    minted, plugs = type(task) is not own.cls, plugged.plugs_of(episodes.hooks)
+    packed = pack(task, episodes.taskset, own.taskset_module, plugs, minted=minted)
+    if minted and _has_own_play(task) and not isinstance(task, own.cls):
+        raise InputError(
+            f"An agent cannot be given {type(task).__name__}, which has a `play` of its own."
+        )
+    return packed, task.__hooks__ if minted else own.hooks
 
 
 def repack(packed: pb.Task, task: Task) -> pb.Task:
@@ -105,6 +126,20 @@ def find_class(taskset_module: str, class_name: str) -> type[Task]:
             "so define it at the top level of a module."
         )
     return cls
+
+
+def _has_own_play(task: Task) -> bool:
+    return any(hook.kind == pb.HOOK_KIND_PLAY for hook in task.__hooks__)
+
+
+def _check_can_be_played(task: Task, packed: pb.Task) -> None:
+    name = type(task).__name__
+    if not any(hook.kind in _MAY_REWARD for hook in packed.hooks):
+        raise InputError(f"{name} has no reward. Mark a method with @rollmesh.reward.")
+    if task.prompt == [] and not _has_own_play(task):
+        raise InputError(f"{name} has no prompt. Give it text, or at least one message.")
+    if task.seats and not _has_own_play(task):
+        raise InputError(f"{name} has `seats`, but no `play(self, agents)` to use them.")
 
 
 def _key(packed: pb.Task) -> tuple[str, str, str, Plugs]:
@@ -174,15 +209,15 @@ def _describe(cls: type[Task], taskset_module: str, plugs: Plugs) -> pb.Task:
     find_class(taskset_module, name)
     hooks = plugged.apply(cls.__hooks__, plugs)
     sources.activate(taskset_module)  # a plugged file may be another project
-    if not {pb.HOOK_KIND_REWARD, pb.HOOK_KIND_FINALIZE} & {hook.kind for hook in hooks}:
-        raise InputError(f"{cls.__name__} has no reward. Mark a method with @rollmesh.reward.")
-    changed = {plug.name: plug.setting for plug in map(pb.Hook.FromString, plugs)}
+    changed = {plug.name: plug for plug in map(pb.Hook.FromString, plugs)}
     described = pb.Task(class_name=name, source_hash=_source_hash(cls, taskset_module))
+    for plug in (each for each in changed.values() if each.HasField("play")):
+        described.MergeFrom(pb.Task(seats=describe_seats(plugged.load_play(plug.play).seats)))
     for hook in hooks:
         if hook.kind == pb.HOOK_KIND_TOOL:
             tools.signature_of(hook)  # to refuse a wrong one before any model call
         described.hooks.append(hook.describe())
-        described.hooks[-1].MergeFrom(pb.Hook(setting=changed.get(hook.name)))
+        described.hooks[-1].MergeFrom(changed.get(hook.name, pb.Hook()))
     return described
 
 

@@ -10,6 +10,7 @@ from rollmesh import v1 as pb
 from rollmesh.core import plugins, sources
 from rollmesh.core.errors import InputError, unknown
 from rollmesh.core.hooks import INTERCEPTING_KINDS, Hook, Mark, check_numbers, mark_of
+from rollmesh.core.play import Play
 from rollmesh.core.signatures import function_hook
 
 TABLES = {
@@ -20,21 +21,46 @@ TABLES = {
 }
 
 Plugs = tuple[bytes, ...]
-"""Each is a serialized Hook with a setting, which makes the whole hashable."""
+"""Each is a serialized Hook with a setting or a play, which makes the whole hashable."""
 
 
 def plugged_into(config: pb.RunConfig) -> list[pb.Hook]:
-    return [
+    plugged = [
         pb.Hook(name=name, kind=kind, setting=setting)
         for kind, table in TABLES.items()
         for name, setting in sorted(getattr(config, table).items())
     ]
+    if config.HasField("play"):
+        plugged.append(pb.Hook(name="play", kind=pb.HOOK_KIND_PLAY, play=config.play))
+    return plugged
+
+
+def take_back(described: Iterable[pb.Hook], config: pb.RunConfig) -> None:
+    """The reverse of `plugged_into`."""
+    for hook in described:
+        if hook.HasField("play"):
+            config.play.CopyFrom(hook.play)
+        else:
+            getattr(config, TABLES[hook.kind])[hook.name].CopyFrom(hook.setting)
 
 
 def plugs_of(hooks: Iterable[pb.Hook]) -> Plugs:
-    plugged = (hook for hook in hooks if hook.HasField("setting"))
-    bare = (pb.Hook(name=hook.name, kind=hook.kind, setting=hook.setting) for hook in plugged)
+    bare = (
+        pb.Hook(name=hook.name, kind=hook.kind, **{field: getattr(hook, field)})
+        for hook in hooks
+        for field in ("setting", "play")
+        if hook.HasField(field)
+    )
     return tuple(sorted(hook.SerializeToString() for hook in bare))
+
+
+def load_play(plugin: pb.Plugin) -> Play:
+    cls: type[Play] = plugins.load("play", plugin.id, Play)
+    if plugin.source_hash not in ("", sources.source_hash(cls.__module__)):
+        raise InputError(f"{plugin.id} has changed since the run began. Put it back.")
+    if inspect.isabstract(cls):
+        raise InputError(f"{cls.__name__} must define `play(self, task, agents)`.")
+    return plugins.parse_settings("play", cls, plugin.settings_json)
 
 
 def describe(plugged: Sequence[pb.Hook]) -> None:
@@ -44,6 +70,12 @@ def describe(plugged: Sequence[pb.Hook]) -> None:
         setting = plug.setting
         if names.count(plug.name) > 1:
             raise InputError(f"Two tables plug in a hook named {plug.name!r}. Rename one.")
+        if plug.HasField("play"):
+            plug.play.source_hash = ""
+            play = load_play(plug.play)
+            plug.play.settings_json = play.model_dump_json()
+            plug.play.source_hash = sources.source_hash(type(play).__module__)
+            continue
         if setting.HasField("weight") and plug.kind != pb.HOOK_KIND_REWARD:
             raise InputError(f"{_setting(plug)}.weight has no effect: only rewards have weights.")
         if setting.HasField("priority") and plug.kind not in INTERCEPTING_KINDS:
@@ -58,6 +90,11 @@ def apply(own: Sequence[Hook], plugs: Plugs) -> tuple[Hook, ...]:
     """All of a task's hooks, in the order in which they run."""
     hooks = {hook.name: hook for hook in own}
     for plug in map(pb.Hook.FromString, plugs):
+        if plug.HasField("play"):
+            if plug.name in hooks:
+                raise InputError("The task has a `play` of its own, so leave out --play (play.id).")
+            hooks[plug.name] = function_hook(plug.name, Mark(plug.kind), load_play(plug.play).play)
+            continue
         same = {name: hook for name, hook in hooks.items() if hook.kind == plug.kind}
         if plug.name in hooks.keys() - same.keys():
             raise InputError(f"{_setting(plug)}: the task has another kind of hook of that name.")

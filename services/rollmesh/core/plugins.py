@@ -1,4 +1,4 @@
-"""Finding tasksets, harnesses, runtimes, engines and renderers, and checking their settings."""
+"""Finding tasksets, harnesses and the other kinds of plugin, and checking their settings."""
 
 import functools
 import importlib.metadata
@@ -17,6 +17,7 @@ Model = TypeVar("Model", bound=pydantic.BaseModel)
 GROUPS = {
     "taskset": "rollmesh.tasksets",
     "harness": "rollmesh.harnesses",
+    "play": "rollmesh.plays",
     "runtime": "rollmesh.runtimes",
     "engine": "rollmesh.engines",
     "renderer": "rollmesh.renderers",

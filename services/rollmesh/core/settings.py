@@ -7,6 +7,7 @@ lower-case name, and a field named `x_json` is the free-form table `x`.
 import functools
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping, MutableMapping, MutableSequence
 from pathlib import PurePath
 from typing import Any, TypeVar
@@ -18,6 +19,9 @@ from rollmesh.core.errors import InputError, unknown
 
 M = TypeVar("M", bound=Message)
 Settings = Mapping[str, Any]
+
+IN_A_SEAT = re.compile(r"^seats\.[^.]+\.")
+"""What follows it is named as the run's own setting is."""
 
 _WEEK = 7 * 24 * 3600
 _RANGES: dict[str, tuple[float, float]] = {
@@ -122,7 +126,7 @@ def nest(flat: Settings) -> dict[str, Any]:
 
 def check_ranges(message: Message, prefix: str = "") -> None:
     for name, value in flatten(message, prefix).items():
-        low, high = _RANGES.get(name, (None, math.inf))
+        low, high = _RANGES.get(IN_A_SEAT.sub("", name), (None, math.inf))
         if low is not None and not low <= value <= high:
             allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
             raise InputError(f"{name} must be {allowed}, not {value}.")
@@ -171,8 +175,9 @@ def _fill(message: Message, settings: object, prefix: str) -> None:
     for key, value in settings.items():
         name, field = prefix + key, fields.get(key)
         if field is None:
-            if name in _KNOWN_AS:
-                raise InputError(f"Unknown setting {name!r}. Did you mean {_KNOWN_AS[name]!r}?")
+            if (plain := IN_A_SEAT.sub("", name)) in _KNOWN_AS:
+                meant = name.removesuffix(plain) + _KNOWN_AS[plain]
+                raise InputError(f"Unknown setting {name!r}. Did you mean {meant!r}?")
             raise unknown("setting", name, _names(message.DESCRIPTOR, prefix, key))
         if value is None:
             continue

@@ -9,9 +9,14 @@ from rollmesh import v1 as pb
 from rollmesh.core.errors import InputError, unknown
 from rollmesh.core.hooks import INTERCEPTING_KINDS, Hook, Mark, mark_of
 
-_NAMED = {"setup": pb.HOOK_KIND_SETUP, "finalize": pb.HOOK_KIND_FINALIZE}
+_NAMED = {"setup": pb.HOOK_KIND_SETUP, "finalize": pb.HOOK_KIND_FINALIZE, "play": pb.HOOK_KIND_PLAY}
 _USUAL = ("trace", "sandbox", "judge")
-_BY_NAME = {pb.HOOK_KIND_SETUP: ("sandbox", "judge"), pb.HOOK_KIND_TOOL: (*_USUAL, "state")}
+_BY_NAME = {
+    pb.HOOK_KIND_SETUP: ("sandbox", "judge"),
+    pb.HOOK_KIND_TOOL: (*_USUAL, "state"),
+    pb.HOOK_KIND_PLAY: ("agents", "judge"),
+    pb.HOOK_KIND_SOLUTION: ("trace", "sandbox"),
+}
 _BY_ANNOTATION = {
     "Request": "request",
     "Response": "response",
@@ -32,6 +37,8 @@ def find_hooks(cls: type) -> tuple[Hook, ...]:
     marks = {name: Mark(kind) for name, kind in _NAMED.items() if hasattr(cls, name)}
     for base in reversed(cls.__mro__):
         marks |= {name: mark for name, value in vars(base).items() if (mark := mark_of(value))}
+    if len([mark for mark in marks.values() if mark.kind == pb.HOOK_KIND_SOLUTION]) > 1:
+        raise InputError(f"{cls.__name__} has more than one @solution. Keep one.")
     return tuple(_method(cls, name, mark) for name, mark in marks.items())
 
 
@@ -53,7 +60,7 @@ def _method(cls: type, name: str, mark: Mark) -> Hook:
     if not inspect.isfunction(function):
         raise InputError(f"{cls.__name__}.{name} must be a plain method.")
     parameters = list(inspect.signature(function).parameters.values())
-    if not parameters or parameters[0].name in _USUAL or _annotated_as(parameters[0]):
+    if not parameters or parameters[0].name in (*_USUAL, "agents") or _annotated_as(parameters[0]):
         raise InputError(f"{place_of(function)} must take `self` first.")
     return _checked(Hook(name, mark, function, is_method=True), parameters[1:])
 
@@ -82,6 +89,8 @@ def _checked(hook: Hook, parameters: Sequence[inspect.Parameter], *extra: str) -
         else:
             wrong = unknown("parameter", parameter.name, allowed)
             raise InputError(f"{place_of(function)}: {wrong}")
+    if hook.kind == pb.HOOK_KIND_PLAY and "agents" not in supplied:
+        raise InputError(f"{place_of(function)} must take `agents`.")
     subject = _subject(function, list(supplied.values())) if intercepts else hook.subject
     return Hook(hook.name, hook.mark, function, hook.is_method, supplied, subject)
 

@@ -57,9 +57,10 @@ def split_artifact(path: str) -> tuple[str, str]:
     return str(pure.parent), pure.name or "."
 
 
-def needs_sandbox(task: pb.Task) -> bool:
+def needs_sandbox(task: pb.Task, *, solving: bool = False) -> bool:
+    hooks = (hook for hook in task.hooks if solving or hook.kind != pb.HOOK_KIND_SOLUTION)
     has_files = task.HasField("patch") or bool(task.artifacts)
-    return has_files or any(hook.uses_sandbox for hook in task.hooks)
+    return has_files or any(hook.uses_sandbox for hook in hooks)
 
 
 def scores_in_sandbox(task: pb.Task) -> bool:

@@ -1,6 +1,7 @@
 """A task: one problem's data, and the behaviour that goes with it."""
 
-from typing import Any, ClassVar
+import copy
+from typing import Any, ClassVar, Self
 
 import pydantic
 
@@ -9,6 +10,7 @@ from rollmesh.core import settings, specs
 from rollmesh.core.errors import InputError, NoSuchField, unknown
 from rollmesh.core.hooks import Hook
 from rollmesh.core.messages import message_from_dict
+from rollmesh.core.play import Seat, SeatName
 from rollmesh.core.plugins import validation_message
 from rollmesh.core.signatures import find_hooks
 
@@ -19,7 +21,7 @@ class Task(pydantic.BaseModel):
     A subclass may also define `setup(self, sandbox)`, which runs before the agent, and
     `finalize(self, trace, sandbox)`, which runs after it on the same object. So do its
     `@tool`, `@intercept` and `@stop` methods. A field that holds a Toolset or an McpServer adds
-    those tools.
+    those tools. With `play(self, agents)`, the task itself decides which agents play, and on what.
     """
 
     model_config = pydantic.ConfigDict(
@@ -32,8 +34,11 @@ class Task(pydantic.BaseModel):
     )
     __hooks__: ClassVar[tuple[Hook, ...]] = ()
 
-    prompt: str | list[dict[str, Any]]
-    """The user's message, or a list of messages as OpenAI's chat API takes them."""
+    prompt: str | list[dict[str, Any]] = pydantic.Field(default_factory=list)
+    """The user's message, or a list of messages as OpenAI's chat API takes them.
+
+    Only a task that has `play`, or that `play` talks about, can do without.
+    """
     system_prompt: str | None = None
     follow_ups: list[str | list[dict[str, Any]]] = pydantic.Field(default_factory=list)
     """What the user says next, each time that the agent has finished: text, or content parts."""
@@ -61,6 +66,8 @@ class Task(pydantic.BaseModel):
     """The value of a reward that the policy kept from running."""
     floor_errors: bool = False
     """Give the floor, instead of failing the episode, when one of its own rewards raises."""
+    seats: dict[SeatName, Seat] = pydantic.Field(default_factory=dict, max_length=256)
+    """Those that its `play` uses. Default: one, named "agent"."""
     state: dict[str, pydantic.JsonValue] = pydantic.Field(default_factory=dict)
     """Notes that hooks leave for the rewards."""
 
@@ -104,17 +111,19 @@ class Task(pydantic.BaseModel):
             specs.split_artifact(path)
         return paths
 
+    def with_fields(self, **changes: Any) -> Self:
+        """A copy that shares nothing with it."""
+        return type(self)(**copy.deepcopy(dict(self) | changes))
+
     def prompt_messages(self) -> list[pb.Message]:
         """What the agent starts from."""
         if isinstance(self.prompt, str):
             messages = [pb.Message(role="user", content=self.prompt)]
         else:
             messages = [message_from_dict(row) for row in self.prompt]
-        if not messages:
-            raise InputError("The prompt is an empty list. Give it at least one message.")
         if self.system_prompt is None:
             return messages
-        if messages[0].role == "system":
+        if messages and messages[0].role == "system":
             raise InputError("The prompt starts with a system message, so leave out system_prompt.")
         return [pb.Message(role="system", content=self.system_prompt), *messages]
 

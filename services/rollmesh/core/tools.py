@@ -9,7 +9,7 @@ import json
 import re
 import textwrap
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any, ClassVar
@@ -43,6 +43,22 @@ class Toolset(pydantic.BaseModel, extra="forbid"):
             if hook.kind != pb.HOOK_KIND_TOOL and (hook.name != "setup" or hook.parameters):
                 only = "A toolset has only tools, and a `setup(self)`."
                 raise InputError(f"{place_of(hook.function)} belongs on the task. {only}")
+
+
+@dataclass(frozen=True)
+class LiveTool:
+    """A tool that `play` makes as it goes, such as one that a server describes."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    """A JSON Schema, for the model to read. Nothing checks the arguments against it."""
+    function: Callable[[dict[str, Any]], Awaitable[object]]
+    """Is given the arguments. Its results and its exceptions are as a `@tool`'s."""
+
+    def __post_init__(self) -> None:
+        if not _NAME.fullmatch(self.name):
+            raise InputError(f"A tool's name has 1 to 64 letters, digits, _ and -: {self.name!r}")
 
 
 @dataclass(frozen=True)

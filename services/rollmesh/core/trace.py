@@ -22,6 +22,30 @@ class Trace:
         self.recorded: dict[str, pb.Score] = {}
 
     @property
+    def seat(self) -> str:
+        return self.proto.seat
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """For `play`: the rewards and metrics so far, before weights."""
+        return {each.name: each.value for each in self._scores if each.HasField("value")}
+
+    @property
+    def reward(self) -> float:
+        """For `play`: the weighted sum of the rewards so far."""
+        return sum(each.weight * each.value for each in self._scores)
+
+    @property
+    def _scores(self) -> list[pb.Score]:
+        given = self.proto.scores
+        if is_floored(self.proto):
+            return list(given)
+        return [
+            *(each for each in given if each.name not in self.recorded),
+            *self.recorded.values(),
+        ]
+
+    @property
     def messages(self) -> list[pb.Message]:
         """From the prompt to the last reply, as the model saw them."""
         return [node.message for node in final_path(self.proto)]
@@ -93,6 +117,11 @@ class Trace:
             return json.dumps(self.info, allow_nan=False) if self.info else ""
         except (TypeError, ValueError) as error:
             raise InputError(f"trace.info must hold only JSON values: {error}") from None
+
+
+def is_floored(trace: pb.Trace) -> bool:
+    """The policy kept `finalize` or `play` from finishing, so the floor is its only score."""
+    return any(score.floored and score.recorded for score in trace.scores)
 
 
 def final_node(trace: pb.Trace) -> int:

@@ -57,6 +57,8 @@ class Coordinator(Protocol):
 
     async def call_tool(self, call: pb.ToolCall) -> pb.ToolResult: ...
 
+    async def next_turn(self) -> pb.Message | None: ...
+
 
 @dataclass
 class Conversation:
@@ -117,7 +119,9 @@ class Agent:
         return (await self._coordinator.call_tool(call)).message
 
     async def turns(self) -> AsyncIterator[Sequence[pb.Message]]:
-        """The prompt, and then each of the user's follow-ups. Finish one before taking the next."""
+        """The prompt, and then whatever the user says next. Finish one before taking the next."""
         yield self.prompt
         for message in self.start.follow_ups:
             yield [message]
+        while self.start.open_ended and (said := await self._coordinator.next_turn()):
+            yield [said]

@@ -88,10 +88,18 @@ class _Coordinator:
         answer = await self._exchange(request.id, pb.HarnessOutput(tool_request=request))
         return answer.tool_reply.result
 
+    async def next_turn(self) -> pb.Message | None:
+        request = pb.TurnRequest(id=next(self._ids))
+        reply = (
+            await self._exchange(request.id, pb.HarnessOutput(turn_request=request))
+        ).turn_reply
+        return reply.message if reply.HasField("message") else None
+
     async def route_replies(self) -> None:
         while True:
             item = await self._job.inputs.get()
-            if not (waiter := self._waiting.pop(item.reply.id or item.tool_reply.id)).cancelled():
+            id = item.reply.id or item.tool_reply.id or item.turn_reply.id
+            if not (waiter := self._waiting.pop(id)).cancelled():
                 waiter.set_result(item)
 
     def _exchange(self, id: int, item: pb.HarnessOutput) -> asyncio.Future[pb.HarnessInput]:

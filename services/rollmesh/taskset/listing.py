@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,7 +46,7 @@ def list_tasks(request: pb.OpenListing) -> Iterator[pb.Task]:
         raise InputError(
             f"{plugin.id} has changed since the run began. Put it back, or start anew."
         )
-    tasks = taskset.tasks(plugin.settings_json, request.split)
+    source = tasks = taskset.tasks(plugin.settings_json, request.split)
     if not isinstance(tasks, Iterable) or isinstance(tasks, Task):
         raise InputError(f"The taskset {plugin.id} must yield tasks, or return a list of them.")
     if request.HasField("shuffle_seed"):
@@ -57,7 +57,13 @@ def list_tasks(request: pb.OpenListing) -> Iterator[pb.Task]:
         tasks = itertools.islice(tasks, request.offset, None)
     plugs = plugged.plugs_of(request.plugged)
     for task in tasks:
-        yield packing.pack(task, plugin.id, taskset.__module__, plugs)
+        try:
+            yield packing.pack(task, plugin.id, taskset.__module__, plugs)
+        except InputError as error:
+            if isinstance(source, Generator):
+                with suppress(StopIteration):
+                    source.throw(error)  # which gives it the line that made the task
+            raise
 
 
 def check_rows(request: pb.CheckRows) -> list[pb.Task]:
@@ -75,7 +81,10 @@ def check_rows(request: pb.CheckRows) -> list[pb.Task]:
         for row in request.rows
     )
     plugs = plugged.plugs_of(request.plugged)
-    return [packing.pack(task, plugin.id, module, plugs) for task in tasks]
+    return [
+        packing.pack(task, plugin.id, module, plugs, minted=row.minted)
+        for task, row in zip(tasks, request.rows, strict=True)
+    ]
 
 
 def _source_hash(plugin: pb.Plugin, module: str) -> str:

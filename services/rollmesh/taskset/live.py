@@ -1,4 +1,4 @@
-"""The task object of one episode, from its `setup` to its `finalize`."""
+"""The task object of one agent, from its `setup` to its `finalize`."""
 
 import json
 from collections.abc import Sequence
@@ -10,19 +10,37 @@ from rollmesh.core.errors import Failed, InputError, SandboxDied, SandboxOverran
 from rollmesh.core.hooks import SCORING_KINDS, Hook
 from rollmesh.core.trace import Trace
 from rollmesh.taskset.intercepts import intercept
+from rollmesh.taskset.orders import Sitting, TasksetJob, sittings
+from rollmesh.taskset.solution import next_reply
 from rollmesh.taskset.toolbox import Toolbox
 from rollmesh.workers.hooks import Caller, load_task
-from rollmesh.workers.worker import Job
 
 
-async def hold(job: Job[pb.TasksetInput, pb.TasksetOutput], request: pb.SetupTask) -> None:
-    task, hooks = await load_task(job, request.task)
-    caller = Caller(job, task, Trace(pb.Trace()), request.sandbox, request.hook_seconds)
-    toolbox = Toolbox(caller)
+async def hold(job: TasksetJob, request: pb.SetupTask) -> None:
+    if not request.object:
+        task, hooks = await load_task(job, request.task)
+        return await _hold(request, Sitting(job, task, hooks), job)
+    sitting = sittings[request.object]
+    try:
+        return await _hold(request, sitting, job)
+    finally:
+        # A worker that is stuck with a thread gets killed, which must wait for the whole play.
+        sitting.host.stuck, job.stuck = sitting.host.stuck or job.stuck, False
+
+
+def check_recorded(trace: Trace, hooks: Sequence[Hook]) -> None:
+    if twice := [h.name for h in hooks if h.kind in SCORING_KINDS and h.name in trace.recorded]:
+        raise InputError(f"A hook recorded {twice[0]!r}, which a function gives too. Rename one.")
+
+
+async def _hold(request: pb.SetupTask, sitting: Sitting, job: TasksetJob) -> None:
+    task, hooks = sitting.task, sitting.hooks
+    caller = Caller(job, task, sitting.trace, request.sandbox, request.hook_seconds)
+    caller.trace.proto.seat, toolbox = request.seat, Toolbox(caller)
     async with AsyncExitStack() as connections:
         try:
             await _call_if_defined(caller, hooks, pb.HOOK_KIND_SETUP)
-            await toolbox.open(hooks, connections)
+            await toolbox.open(hooks, sitting.tools, connections)
         except SandboxDied as error:
             raise Failed(pb.FAILURE_KIND_SANDBOX, explain(error)) from None
         except SandboxOverran as error:
@@ -38,6 +56,8 @@ async def hold(job: Job[pb.TasksetInput, pb.TasksetOutput], request: pb.SetupTas
                 job.send(pb.TasksetOutput(intercepted=pb.Intercepted(interventions=done)))
             elif item.HasField("tool_call"):
                 job.send(pb.TasksetOutput(tool_result=await toolbox.call(item.tool_call)))
+            elif item.solve:
+                job.send(pb.TasksetOutput(solution=await next_reply(caller, hooks)))
     outcome = await _finalize(caller, hooks, item.finalize)
     outcome.task.CopyFrom(packing.repack(request.task, task))
     job.send(pb.TasksetOutput(outcome=outcome))
@@ -51,8 +71,7 @@ async def _finalize(caller: Caller, hooks: Sequence[Hook], whole: pb.Trace) -> p
         await _call_if_defined(caller, hooks, pb.HOOK_KIND_FINALIZE)
     except (SandboxDied, SandboxOverran) as error:
         floored = explain(error)
-    if twice := [h.name for h in hooks if h.kind in SCORING_KINDS and h.name in trace.recorded]:
-        raise InputError(f"A hook recorded {twice[0]!r}, which a function gives too. Rename one.")
+    check_recorded(trace, hooks)
     scores = trace.recorded.values()
     return pb.HookOutcome(info_json=trace.info_json(), scores=scores, floored=floored)
 

@@ -15,4 +15,5 @@ def serve(listener: Listener, pool: Pool) -> AbstractAsyncContextManager[str]:
 
 def _place(item: pb.TasksetInput) -> Placement:
     """Loading a dataset can hold the interpreter for minutes, which live tasks must not feel."""
-    return Placement.SHARED if item.WhichOneof("kind") in ("setup", "build") else Placement.RESIDENT
+    is_light = item.WhichOneof("kind") in ("setup", "play", "build")
+    return Placement.SHARED if is_light else Placement.RESIDENT

@@ -18,7 +18,7 @@ from rollmesh.core.hooks import Hook
 from rollmesh.core.mcp_server import McpServer
 from rollmesh.core.messages import Part, message_from_parts, parse_arguments
 from rollmesh.core.plugins import validation_message
-from rollmesh.core.tools import Toolset, signature_of, tool_fields
+from rollmesh.core.tools import LiveTool, Toolset, signature_of, tool_fields
 from rollmesh.workers.hooks import Caller
 from rollmesh.workers.worker import LOAD_SECONDS
 
@@ -37,8 +37,14 @@ class Toolbox:
         self._caller = caller
         self._runs: dict[str, Run] = {}
 
-    async def open(self, hooks: Sequence[Hook], connections: AsyncExitStack) -> None:
+    async def open(
+        self, hooks: Sequence[Hook], live: Sequence[LiveTool], connections: AsyncExitStack
+    ) -> None:
         await self._add_functions(self._caller.task, hooks)
+        for each in live:
+            schema = json.dumps(each.parameters)
+            tool = pb.Tool(name=each.name, description=each.description, parameters_json=schema)
+            self._add(tool, functools.partial(self._run_live, each))
         for name, holder in tool_fields(self._caller.task):
             if isinstance(holder, Toolset):
                 await self._add_functions(await self._shared(holder), holder.__hooks__)
@@ -93,6 +99,10 @@ class Toolbox:
             raise InputError(ran.stdout or f"The tool ended with exit code {ran.exit_code}.")
         return _result(ran.stdout)
 
+    async def _run_live(self, tool: LiveTool, arguments: dict[str, Any]) -> pb.ToolResult:
+        run = functools.partial(tool.function, arguments)
+        return _result(await self._caller.job.run_async(tool.name, self._caller.seconds, run))
+
     async def _shared(self, settings: Toolset) -> Toolset:
         key = type(settings), settings.model_dump_json()
 
@@ -134,6 +144,8 @@ class Toolbox:
 
 
 def _result(value: object, *, is_error: bool = False) -> pb.ToolResult:
+    if isinstance(value, pb.ToolResult):
+        return value
     parts: list[Part] = []
     has_images = isinstance(value, list) and any(isinstance(each, pb.Image) for each in value)
     for each in value if isinstance(value, list) and has_images else [value]:

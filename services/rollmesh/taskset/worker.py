@@ -1,4 +1,4 @@
-"""Handles the taskset service's jobs: listings, builds and live tasks."""
+"""Handles the taskset service's jobs: listings, builds, live tasks and plays."""
 
 import functools
 import itertools
@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from rollmesh import v1 as pb
 from rollmesh.core import plugged
 from rollmesh.core.errors import Failed
-from rollmesh.taskset import listing, live
-from rollmesh.workers.worker import LOAD_SECONDS, Job, work
-
-TasksetJob = Job[pb.TasksetInput, pb.TasksetOutput]
+from rollmesh.taskset import listing, live, play
+from rollmesh.taskset.orders import TasksetJob
+from rollmesh.workers.worker import LOAD_SECONDS, work
 
 
 async def handle(job: TasksetJob, first: pb.TasksetInput) -> None:
@@ -28,6 +27,8 @@ async def handle(job: TasksetJob, first: pb.TasksetInput) -> None:
             await _send_pages(job, listing.list_tasks(first.list))
         case "setup":
             await live.hold(job, first.setup)
+        case "play":
+            await play.direct(job, first.play)
         case "build":
             from rollmesh.taskset.build import send_build  # only now does a worker need gRPC
 

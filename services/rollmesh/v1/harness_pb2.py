@@ -18,43 +18,47 @@ from rollmesh.v1 import task_pb2 as rollmesh_dot_v1_dot_task__pb2
 from rollmesh.v1 import trace_pb2 as rollmesh_dot_v1_dot_trace__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollmesh/v1/harness.proto\x12\x0brollmesh.v1\x1a\x15rollmesh/v1/job.proto\x1a\x19rollmesh/v1/runtime.proto\x1a\x16rollmesh/v1/task.proto\x1a\x17rollmesh/v1/trace.proto\"e\n\x10RunAgentsRequest\x12(\n\x05items\x18\x01 \x03(\x0b\x32\x19.rollmesh.v1.HarnessInput\x12\'\n\x08\x66ragment\x18\x02 \x01(\x0b\x32\x15.rollmesh.v1.Fragment\"\x97\x01\n\x11RunAgentsResponse\x12)\n\x05items\x18\x01 \x03(\x0b\x32\x1a.rollmesh.v1.HarnessOutput\x12\'\n\x08\x66ragment\x18\x02 \x01(\x0b\x32\x15.rollmesh.v1.Fragment\x12\x15\n\rfree_capacity\x18\x03 \x01(\r\x12\x17\n\x0fstalled_seconds\x18\x04 \x01(\x01\"\xe7\x01\n\x0cHarnessInput\x12$\n\x03job\x18\x01 \x01(\x0b\x32\x17.rollmesh.v1.JobControl\x12\'\n\x08\x64\x65scribe\x18\x02 \x01(\x0b\x32\x13.rollmesh.v1.PluginH\x00\x12(\n\x05start\x18\x03 \x01(\x0b\x32\x17.rollmesh.v1.StartAgentH\x00\x12(\n\x05reply\x18\x04 \x01(\x0b\x32\x17.rollmesh.v1.ModelReplyH\x00\x12,\n\ntool_reply\x18\x05 \x01(\x0b\x32\x16.rollmesh.v1.ToolReplyH\x00\x42\x06\n\x04kind\"\xb2\x02\n\rHarnessOutput\x12#\n\x03job\x18\x01 \x01(\x0b\x32\x16.rollmesh.v1.JobStatus\x12\x36\n\x0b\x64\x65scription\x18\x02 \x01(\x0b\x32\x1f.rollmesh.v1.HarnessDescriptionH\x00\x12,\n\x07started\x18\x03 \x01(\x0b\x32\x19.rollmesh.v1.AgentStartedH\x00\x12,\n\x07request\x18\x04 \x01(\x0b\x32\x19.rollmesh.v1.ModelRequestH\x00\x12.\n\x08\x66inished\x18\x05 \x01(\x0b\x32\x1a.rollmesh.v1.AgentFinishedH\x00\x12\x30\n\x0ctool_request\x18\x06 \x01(\x0b\x32\x18.rollmesh.v1.ToolRequestH\x00\x42\x06\n\x04kind\"\x9a\x02\n\x12HarnessDescription\x12$\n\x07harness\x18\x01 \x01(\x0b\x32\x13.rollmesh.v1.Plugin\x12\x15\n\rneeds_sandbox\x18\x02 \x01(\x08\x12\x12\n\nuses_tools\x18\x03 \x01(\x08\x12&\n\x08supports\x18\x04 \x03(\x0e\x32\x14.rollmesh.v1.Feature\x12\x14\n\x0cuses_gateway\x18\x05 \x01(\x08\x12\x0f\n\x07invites\x18\x06 \x01(\x08\x12#\n\x06\x62undle\x18\x07 \x01(\x0b\x32\x13.rollmesh.v1.Bundle\x12\x14\n\x0c\x61\x63ts_in_text\x18\x08 \x01(\x08\x12\x11\n\tmemory_mb\x18\t \x01(\r\x12\x16\n\x0e\x64isabled_tools\x18\n \x03(\t\"\xa8\x02\n\nStartAgent\x12$\n\x07harness\x18\x01 \x01(\x0b\x32\x13.rollmesh.v1.Plugin\x12$\n\x06prompt\x18\x02 \x03(\x0b\x32\x14.rollmesh.v1.Message\x12%\n\x07sandbox\x18\x03 \x01(\x0b\x32\x14.rollmesh.v1.Sandbox\x12 \n\x05tools\x18\x04 \x03(\x0b\x32\x11.rollmesh.v1.Tool\x12(\n\nfollow_ups\x18\x05 \x03(\x0b\x32\x14.rollmesh.v1.Message\x12\x0e\n\x06skills\x18\x06 \x03(\t\x12\r\n\x05model\x18\x07 \x01(\t\x12\x0f\n\x07\x63ontext\x18\x08 \x01(\r\x12+\n\x07gateway\x18\t \x01(\x0b\x32\x1a.rollmesh.v1.GatewayAccess\">\n\rGatewayAccess\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x0f\n\x07\x64ialect\x18\x03 \x01(\t\"\x0e\n\x0c\x41gentStarted\"i\n\rAgentFinished\x12\x14\n\x0csandbox_died\x18\x01 \x01(\x08\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x13\n\x0bstop_reason\x18\x03 \x01(\t\x12\x13\n\x06\x61nswer\x18\x04 \x01(\tH\x00\x88\x01\x01\x42\t\n\x07_answer\"\xc8\x01\n\x0cModelRequest\x12\n\n\x02id\x18\x01 \x01(\r\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\r\x12&\n\x08messages\x18\x03 \x03(\x0b\x32\x14.rollmesh.v1.Message\x12$\n\x05tools\x18\x04 \x01(\x0b\x32\x15.rollmesh.v1.ToolList\x12\'\n\x08sampling\x18\x05 \x01(\x0b\x32\x15.rollmesh.v1.Sampling\x12&\n\x08recorded\x18\x06 \x01(\x0b\x32\x14.rollmesh.v1.Message\",\n\x08ToolList\x12 \n\x05tools\x18\x01 \x03(\x0b\x32\x11.rollmesh.v1.Tool\"\xb5\x01\n\nModelReply\x12\n\n\x02id\x18\x01 \x01(\r\x12\x11\n\trejection\x18\x02 \x01(\t\x12\x0c\n\x04node\x18\x03 \x01(\r\x12%\n\x07message\x18\x04 \x01(\x0b\x32\x14.rollmesh.v1.Message\x12\x30\n\rfinish_reason\x18\x05 \x01(\x0e\x32\x19.rollmesh.v1.FinishReason\x12!\n\x05usage\x18\x06 \x01(\x0b\x32\x12.rollmesh.v1.Usage\">\n\x0bToolRequest\x12\n\n\x02id\x18\x01 \x01(\r\x12#\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x15.rollmesh.v1.ToolCall\"@\n\tToolReply\x12\n\n\x02id\x18\x01 \x01(\r\x12\'\n\x06result\x18\x02 \x01(\x0b\x32\x17.rollmesh.v1.ToolResult*\xc1\x01\n\x07\x46\x65\x61ture\x12\x17\n\x13\x46\x45\x41TURE_UNSPECIFIED\x10\x00\x12\x19\n\x15\x46\x45\x41TURE_SYSTEM_PROMPT\x10\x01\x12\x13\n\x0f\x46\x45\x41TURE_HISTORY\x10\x02\x12\x12\n\x0e\x46\x45\x41TURE_IMAGES\x10\x03\x12\x11\n\rFEATURE_TOOLS\x10\x04\x12\x1a\n\x16\x46\x45\x41TURE_DISABLED_TOOLS\x10\x05\x12\x12\n\x0e\x46\x45\x41TURE_SKILLS\x10\x06\x12\x16\n\x12\x46\x45\x41TURE_FOLLOW_UPS\x10\x07\x32`\n\x0eHarnessService\x12N\n\tRunAgents\x12\x1d.rollmesh.v1.RunAgentsRequest\x1a\x1e.rollmesh.v1.RunAgentsResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollmesh/v1/harness.proto\x12\x0brollmesh.v1\x1a\x15rollmesh/v1/job.proto\x1a\x19rollmesh/v1/runtime.proto\x1a\x16rollmesh/v1/task.proto\x1a\x17rollmesh/v1/trace.proto\"e\n\x10RunAgentsRequest\x12(\n\x05items\x18\x01 \x03(\x0b\x32\x19.rollmesh.v1.HarnessInput\x12\'\n\x08\x66ragment\x18\x02 \x01(\x0b\x32\x15.rollmesh.v1.Fragment\"\x97\x01\n\x11RunAgentsResponse\x12)\n\x05items\x18\x01 \x03(\x0b\x32\x1a.rollmesh.v1.HarnessOutput\x12\'\n\x08\x66ragment\x18\x02 \x01(\x0b\x32\x15.rollmesh.v1.Fragment\x12\x15\n\rfree_capacity\x18\x03 \x01(\r\x12\x17\n\x0fstalled_seconds\x18\x04 \x01(\x01\"\x95\x02\n\x0cHarnessInput\x12$\n\x03job\x18\x01 \x01(\x0b\x32\x17.rollmesh.v1.JobControl\x12\'\n\x08\x64\x65scribe\x18\x02 \x01(\x0b\x32\x13.rollmesh.v1.PluginH\x00\x12(\n\x05start\x18\x03 \x01(\x0b\x32\x17.rollmesh.v1.StartAgentH\x00\x12(\n\x05reply\x18\x04 \x01(\x0b\x32\x17.rollmesh.v1.ModelReplyH\x00\x12,\n\ntool_reply\x18\x05 \x01(\x0b\x32\x16.rollmesh.v1.ToolReplyH\x00\x12,\n\nturn_reply\x18\x06 \x01(\x0b\x32\x16.rollmesh.v1.TurnReplyH\x00\x42\x06\n\x04kind\"\xe4\x02\n\rHarnessOutput\x12#\n\x03job\x18\x01 \x01(\x0b\x32\x16.rollmesh.v1.JobStatus\x12\x36\n\x0b\x64\x65scription\x18\x02 \x01(\x0b\x32\x1f.rollmesh.v1.HarnessDescriptionH\x00\x12,\n\x07started\x18\x03 \x01(\x0b\x32\x19.rollmesh.v1.AgentStartedH\x00\x12,\n\x07request\x18\x04 \x01(\x0b\x32\x19.rollmesh.v1.ModelRequestH\x00\x12.\n\x08\x66inished\x18\x05 \x01(\x0b\x32\x1a.rollmesh.v1.AgentFinishedH\x00\x12\x30\n\x0ctool_request\x18\x06 \x01(\x0b\x32\x18.rollmesh.v1.ToolRequestH\x00\x12\x30\n\x0cturn_request\x18\x07 \x01(\x0b\x32\x18.rollmesh.v1.TurnRequestH\x00\x42\x06\n\x04kind\"\x9a\x02\n\x12HarnessDescription\x12$\n\x07harness\x18\x01 \x01(\x0b\x32\x13.rollmesh.v1.Plugin\x12\x15\n\rneeds_sandbox\x18\x02 \x01(\x08\x12\x12\n\nuses_tools\x18\x03 \x01(\x08\x12&\n\x08supports\x18\x04 \x03(\x0e\x32\x14.rollmesh.v1.Feature\x12\x14\n\x0cuses_gateway\x18\x05 \x01(\x08\x12\x0f\n\x07invites\x18\x06 \x01(\x08\x12#\n\x06\x62undle\x18\x07 \x01(\x0b\x32\x13.rollmesh.v1.Bundle\x12\x14\n\x0c\x61\x63ts_in_text\x18\x08 \x01(\x08\x12\x11\n\tmemory_mb\x18\t \x01(\r\x12\x16\n\x0e\x64isabled_tools\x18\n \x03(\t\"\xbc\x02\n\nStartAgent\x12$\n\x07harness\x18\x01 \x01(\x0b\x32\x13.rollmesh.v1.Plugin\x12$\n\x06prompt\x18\x02 \x03(\x0b\x32\x14.rollmesh.v1.Message\x12%\n\x07sandbox\x18\x03 \x01(\x0b\x32\x14.rollmesh.v1.Sandbox\x12 \n\x05tools\x18\x04 \x03(\x0b\x32\x11.rollmesh.v1.Tool\x12(\n\nfollow_ups\x18\x05 \x03(\x0b\x32\x14.rollmesh.v1.Message\x12\x0e\n\x06skills\x18\x06 \x03(\t\x12\r\n\x05model\x18\x07 \x01(\t\x12\x0f\n\x07\x63ontext\x18\x08 \x01(\r\x12+\n\x07gateway\x18\t \x01(\x0b\x32\x1a.rollmesh.v1.GatewayAccess\x12\x12\n\nopen_ended\x18\n \x01(\x08\">\n\rGatewayAccess\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x0f\n\x07\x64ialect\x18\x03 \x01(\t\"\x0e\n\x0c\x41gentStarted\"i\n\rAgentFinished\x12\x14\n\x0csandbox_died\x18\x01 \x01(\x08\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x13\n\x0bstop_reason\x18\x03 \x01(\t\x12\x13\n\x06\x61nswer\x18\x04 \x01(\tH\x00\x88\x01\x01\x42\t\n\x07_answer\"\xc8\x01\n\x0cModelRequest\x12\n\n\x02id\x18\x01 \x01(\r\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\r\x12&\n\x08messages\x18\x03 \x03(\x0b\x32\x14.rollmesh.v1.Message\x12$\n\x05tools\x18\x04 \x01(\x0b\x32\x15.rollmesh.v1.ToolList\x12\'\n\x08sampling\x18\x05 \x01(\x0b\x32\x15.rollmesh.v1.Sampling\x12&\n\x08recorded\x18\x06 \x01(\x0b\x32\x14.rollmesh.v1.Message\",\n\x08ToolList\x12 \n\x05tools\x18\x01 \x03(\x0b\x32\x11.rollmesh.v1.Tool\"\xb5\x01\n\nModelReply\x12\n\n\x02id\x18\x01 \x01(\r\x12\x11\n\trejection\x18\x02 \x01(\t\x12\x0c\n\x04node\x18\x03 \x01(\r\x12%\n\x07message\x18\x04 \x01(\x0b\x32\x14.rollmesh.v1.Message\x12\x30\n\rfinish_reason\x18\x05 \x01(\x0e\x32\x19.rollmesh.v1.FinishReason\x12!\n\x05usage\x18\x06 \x01(\x0b\x32\x12.rollmesh.v1.Usage\">\n\x0bToolRequest\x12\n\n\x02id\x18\x01 \x01(\r\x12#\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x15.rollmesh.v1.ToolCall\"@\n\tToolReply\x12\n\n\x02id\x18\x01 \x01(\r\x12\'\n\x06result\x18\x02 \x01(\x0b\x32\x17.rollmesh.v1.ToolResult\"\x19\n\x0bTurnRequest\x12\n\n\x02id\x18\x01 \x01(\r\">\n\tTurnReply\x12\n\n\x02id\x18\x01 \x01(\r\x12%\n\x07message\x18\x02 \x01(\x0b\x32\x14.rollmesh.v1.Message*\xc1\x01\n\x07\x46\x65\x61ture\x12\x17\n\x13\x46\x45\x41TURE_UNSPECIFIED\x10\x00\x12\x19\n\x15\x46\x45\x41TURE_SYSTEM_PROMPT\x10\x01\x12\x13\n\x0f\x46\x45\x41TURE_HISTORY\x10\x02\x12\x12\n\x0e\x46\x45\x41TURE_IMAGES\x10\x03\x12\x11\n\rFEATURE_TOOLS\x10\x04\x12\x1a\n\x16\x46\x45\x41TURE_DISABLED_TOOLS\x10\x05\x12\x12\n\x0e\x46\x45\x41TURE_SKILLS\x10\x06\x12\x16\n\x12\x46\x45\x41TURE_FOLLOW_UPS\x10\x07\x32`\n\x0eHarnessService\x12N\n\tRunAgents\x12\x1d.rollmesh.v1.RunAgentsRequest\x1a\x1e.rollmesh.v1.RunAgentsResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rollmesh.v1.harness_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_FEATURE']._serialized_start=2276
-  _globals['_FEATURE']._serialized_end=2469
+  _globals['_FEATURE']._serialized_start=2483
+  _globals['_FEATURE']._serialized_end=2676
   _globals['_RUNAGENTSREQUEST']._serialized_start=141
   _globals['_RUNAGENTSREQUEST']._serialized_end=242
   _globals['_RUNAGENTSRESPONSE']._serialized_start=245
   _globals['_RUNAGENTSRESPONSE']._serialized_end=396
   _globals['_HARNESSINPUT']._serialized_start=399
-  _globals['_HARNESSINPUT']._serialized_end=630
-  _globals['_HARNESSOUTPUT']._serialized_start=633
-  _globals['_HARNESSOUTPUT']._serialized_end=939
-  _globals['_HARNESSDESCRIPTION']._serialized_start=942
-  _globals['_HARNESSDESCRIPTION']._serialized_end=1224
-  _globals['_STARTAGENT']._serialized_start=1227
-  _globals['_STARTAGENT']._serialized_end=1523
-  _globals['_GATEWAYACCESS']._serialized_start=1525
-  _globals['_GATEWAYACCESS']._serialized_end=1587
-  _globals['_AGENTSTARTED']._serialized_start=1589
-  _globals['_AGENTSTARTED']._serialized_end=1603
-  _globals['_AGENTFINISHED']._serialized_start=1605
-  _globals['_AGENTFINISHED']._serialized_end=1710
-  _globals['_MODELREQUEST']._serialized_start=1713
-  _globals['_MODELREQUEST']._serialized_end=1913
-  _globals['_TOOLLIST']._serialized_start=1915
-  _globals['_TOOLLIST']._serialized_end=1959
-  _globals['_MODELREPLY']._serialized_start=1962
-  _globals['_MODELREPLY']._serialized_end=2143
-  _globals['_TOOLREQUEST']._serialized_start=2145
-  _globals['_TOOLREQUEST']._serialized_end=2207
-  _globals['_TOOLREPLY']._serialized_start=2209
-  _globals['_TOOLREPLY']._serialized_end=2273
-  _globals['_HARNESSSERVICE']._serialized_start=2471
-  _globals['_HARNESSSERVICE']._serialized_end=2567
+  _globals['_HARNESSINPUT']._serialized_end=676
+  _globals['_HARNESSOUTPUT']._serialized_start=679
+  _globals['_HARNESSOUTPUT']._serialized_end=1035
+  _globals['_HARNESSDESCRIPTION']._serialized_start=1038
+  _globals['_HARNESSDESCRIPTION']._serialized_end=1320
+  _globals['_STARTAGENT']._serialized_start=1323
+  _globals['_STARTAGENT']._serialized_end=1639
+  _globals['_GATEWAYACCESS']._serialized_start=1641
+  _globals['_GATEWAYACCESS']._serialized_end=1703
+  _globals['_AGENTSTARTED']._serialized_start=1705
+  _globals['_AGENTSTARTED']._serialized_end=1719
+  _globals['_AGENTFINISHED']._serialized_start=1721
+  _globals['_AGENTFINISHED']._serialized_end=1826
+  _globals['_MODELREQUEST']._serialized_start=1829
+  _globals['_MODELREQUEST']._serialized_end=2029
+  _globals['_TOOLLIST']._serialized_start=2031
+  _globals['_TOOLLIST']._serialized_end=2075
+  _globals['_MODELREPLY']._serialized_start=2078
+  _globals['_MODELREPLY']._serialized_end=2259
+  _globals['_TOOLREQUEST']._serialized_start=2261
+  _globals['_TOOLREQUEST']._serialized_end=2323
+  _globals['_TOOLREPLY']._serialized_start=2325
+  _globals['_TOOLREPLY']._serialized_end=2389
+  _globals['_TURNREQUEST']._serialized_start=2391
+  _globals['_TURNREQUEST']._serialized_end=2416
+  _globals['_TURNREPLY']._serialized_start=2418
+  _globals['_TURNREPLY']._serialized_end=2480
+  _globals['_HARNESSSERVICE']._serialized_start=2678
+  _globals['_HARNESSSERVICE']._serialized_end=2774
 # @@protoc_insertion_point(module_scope)

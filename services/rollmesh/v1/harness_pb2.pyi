@@ -50,34 +50,38 @@ class RunAgentsResponse(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[HarnessOutput, _Mapping]]] = ..., fragment: _Optional[_Union[_job_pb2.Fragment, _Mapping]] = ..., free_capacity: _Optional[int] = ..., stalled_seconds: _Optional[float] = ...) -> None: ...
 
 class HarnessInput(_message.Message):
-    __slots__ = ("job", "describe", "start", "reply", "tool_reply")
+    __slots__ = ("job", "describe", "start", "reply", "tool_reply", "turn_reply")
     JOB_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     REPLY_FIELD_NUMBER: _ClassVar[int]
     TOOL_REPLY_FIELD_NUMBER: _ClassVar[int]
+    TURN_REPLY_FIELD_NUMBER: _ClassVar[int]
     job: _job_pb2.JobControl
     describe: _task_pb2.Plugin
     start: StartAgent
     reply: ModelReply
     tool_reply: ToolReply
-    def __init__(self, job: _Optional[_Union[_job_pb2.JobControl, _Mapping]] = ..., describe: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., start: _Optional[_Union[StartAgent, _Mapping]] = ..., reply: _Optional[_Union[ModelReply, _Mapping]] = ..., tool_reply: _Optional[_Union[ToolReply, _Mapping]] = ...) -> None: ...
+    turn_reply: TurnReply
+    def __init__(self, job: _Optional[_Union[_job_pb2.JobControl, _Mapping]] = ..., describe: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., start: _Optional[_Union[StartAgent, _Mapping]] = ..., reply: _Optional[_Union[ModelReply, _Mapping]] = ..., tool_reply: _Optional[_Union[ToolReply, _Mapping]] = ..., turn_reply: _Optional[_Union[TurnReply, _Mapping]] = ...) -> None: ...
 
 class HarnessOutput(_message.Message):
-    __slots__ = ("job", "description", "started", "request", "finished", "tool_request")
+    __slots__ = ("job", "description", "started", "request", "finished", "tool_request", "turn_request")
     JOB_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     STARTED_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     TOOL_REQUEST_FIELD_NUMBER: _ClassVar[int]
+    TURN_REQUEST_FIELD_NUMBER: _ClassVar[int]
     job: _job_pb2.JobStatus
     description: HarnessDescription
     started: AgentStarted
     request: ModelRequest
     finished: AgentFinished
     tool_request: ToolRequest
-    def __init__(self, job: _Optional[_Union[_job_pb2.JobStatus, _Mapping]] = ..., description: _Optional[_Union[HarnessDescription, _Mapping]] = ..., started: _Optional[_Union[AgentStarted, _Mapping]] = ..., request: _Optional[_Union[ModelRequest, _Mapping]] = ..., finished: _Optional[_Union[AgentFinished, _Mapping]] = ..., tool_request: _Optional[_Union[ToolRequest, _Mapping]] = ...) -> None: ...
+    turn_request: TurnRequest
+    def __init__(self, job: _Optional[_Union[_job_pb2.JobStatus, _Mapping]] = ..., description: _Optional[_Union[HarnessDescription, _Mapping]] = ..., started: _Optional[_Union[AgentStarted, _Mapping]] = ..., request: _Optional[_Union[ModelRequest, _Mapping]] = ..., finished: _Optional[_Union[AgentFinished, _Mapping]] = ..., tool_request: _Optional[_Union[ToolRequest, _Mapping]] = ..., turn_request: _Optional[_Union[TurnRequest, _Mapping]] = ...) -> None: ...
 
 class HarnessDescription(_message.Message):
     __slots__ = ("harness", "needs_sandbox", "uses_tools", "supports", "uses_gateway", "invites", "bundle", "acts_in_text", "memory_mb", "disabled_tools")
@@ -104,7 +108,7 @@ class HarnessDescription(_message.Message):
     def __init__(self, harness: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., needs_sandbox: bool = ..., uses_tools: bool = ..., supports: _Optional[_Iterable[_Union[Feature, str]]] = ..., uses_gateway: bool = ..., invites: bool = ..., bundle: _Optional[_Union[_runtime_pb2.Bundle, _Mapping]] = ..., acts_in_text: bool = ..., memory_mb: _Optional[int] = ..., disabled_tools: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class StartAgent(_message.Message):
-    __slots__ = ("harness", "prompt", "sandbox", "tools", "follow_ups", "skills", "model", "context", "gateway")
+    __slots__ = ("harness", "prompt", "sandbox", "tools", "follow_ups", "skills", "model", "context", "gateway", "open_ended")
     HARNESS_FIELD_NUMBER: _ClassVar[int]
     PROMPT_FIELD_NUMBER: _ClassVar[int]
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
@@ -114,6 +118,7 @@ class StartAgent(_message.Message):
     MODEL_FIELD_NUMBER: _ClassVar[int]
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
     GATEWAY_FIELD_NUMBER: _ClassVar[int]
+    OPEN_ENDED_FIELD_NUMBER: _ClassVar[int]
     harness: _task_pb2.Plugin
     prompt: _containers.RepeatedCompositeFieldContainer[_trace_pb2.Message]
     sandbox: _runtime_pb2.Sandbox
@@ -123,7 +128,8 @@ class StartAgent(_message.Message):
     model: str
     context: int
     gateway: GatewayAccess
-    def __init__(self, harness: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., prompt: _Optional[_Iterable[_Union[_trace_pb2.Message, _Mapping]]] = ..., sandbox: _Optional[_Union[_runtime_pb2.Sandbox, _Mapping]] = ..., tools: _Optional[_Iterable[_Union[_trace_pb2.Tool, _Mapping]]] = ..., follow_ups: _Optional[_Iterable[_Union[_trace_pb2.Message, _Mapping]]] = ..., skills: _Optional[_Iterable[str]] = ..., model: _Optional[str] = ..., context: _Optional[int] = ..., gateway: _Optional[_Union[GatewayAccess, _Mapping]] = ...) -> None: ...
+    open_ended: bool
+    def __init__(self, harness: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., prompt: _Optional[_Iterable[_Union[_trace_pb2.Message, _Mapping]]] = ..., sandbox: _Optional[_Union[_runtime_pb2.Sandbox, _Mapping]] = ..., tools: _Optional[_Iterable[_Union[_trace_pb2.Tool, _Mapping]]] = ..., follow_ups: _Optional[_Iterable[_Union[_trace_pb2.Message, _Mapping]]] = ..., skills: _Optional[_Iterable[str]] = ..., model: _Optional[str] = ..., context: _Optional[int] = ..., gateway: _Optional[_Union[GatewayAccess, _Mapping]] = ..., open_ended: bool = ...) -> None: ...
 
 class GatewayAccess(_message.Message):
     __slots__ = ("address", "key", "dialect")
@@ -204,3 +210,17 @@ class ToolReply(_message.Message):
     id: int
     result: _trace_pb2.ToolResult
     def __init__(self, id: _Optional[int] = ..., result: _Optional[_Union[_trace_pb2.ToolResult, _Mapping]] = ...) -> None: ...
+
+class TurnRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    def __init__(self, id: _Optional[int] = ...) -> None: ...
+
+class TurnReply(_message.Message):
+    __slots__ = ("id", "message")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    message: _trace_pb2.Message
+    def __init__(self, id: _Optional[int] = ..., message: _Optional[_Union[_trace_pb2.Message, _Mapping]] = ...) -> None: ...

@@ -32,9 +32,9 @@ class HarnessServiceServicer(object):
         """Carries jobs as job.proto describes. There are two kinds:
 
         `describe` is answered by `description`.
-        `start` is answered by `started`, then any number of `request`s and `tool_request`s,
-        each of which gets its reply, and `finished` when the agent is done. At a limit or
-        a stop, the coordinator cancels the job instead of replying.
+        `start` is answered by `started`, then any number of `request`s, `tool_request`s
+        and `turn_request`s, each of which gets its reply, and `finished` when the agent is
+        done. At a limit or a stop, the coordinator cancels the job instead of replying.
 
         An unknown harness, bad settings or an exception end the job with FAILURE_KIND_HARNESS.
         """

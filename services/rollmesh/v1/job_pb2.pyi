@@ -6,16 +6,18 @@ from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Opti
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JobControl(_message.Message):
-    __slots__ = ("id", "open", "alone", "cancel")
+    __slots__ = ("id", "open", "alone", "cancel", "beside")
     ID_FIELD_NUMBER: _ClassVar[int]
     OPEN_FIELD_NUMBER: _ClassVar[int]
     ALONE_FIELD_NUMBER: _ClassVar[int]
     CANCEL_FIELD_NUMBER: _ClassVar[int]
+    BESIDE_FIELD_NUMBER: _ClassVar[int]
     id: int
     open: bool
     alone: bool
     cancel: bool
-    def __init__(self, id: _Optional[int] = ..., open: bool = ..., alone: bool = ..., cancel: bool = ...) -> None: ...
+    beside: int
+    def __init__(self, id: _Optional[int] = ..., open: bool = ..., alone: bool = ..., cancel: bool = ..., beside: _Optional[int] = ...) -> None: ...
 
 class JobStatus(_message.Message):
     __slots__ = ("id", "ended", "failure", "suspect", "refusal")

@@ -64,7 +64,7 @@ class Counts(_message.Message):
     def __init__(self, groups: _Optional[int] = ..., ended_groups: _Optional[int] = ..., acked_groups: _Optional[int] = ..., episodes: _Optional[int] = ..., scored: _Optional[int] = ..., failed: _Optional[int] = ..., cancelled: _Optional[int] = ..., stale_groups: _Optional[int] = ...) -> None: ...
 
 class RunConfig(_message.Message):
-    __slots__ = ("taskset", "harness", "runtime", "model", "sampling", "limits", "retries", "feed", "concurrency", "seed", "sandbox", "judge", "rewards", "metrics", "intercepts", "stops", "mix", "advantages", "max_staleness")
+    __slots__ = ("taskset", "harness", "runtime", "model", "sampling", "limits", "retries", "feed", "concurrency", "seed", "sandbox", "judge", "rewards", "metrics", "intercepts", "stops", "mix", "advantages", "max_staleness", "play", "seats")
     class RewardsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -100,6 +100,13 @@ class RunConfig(_message.Message):
         key: str
         value: Share
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Share, _Mapping]] = ...) -> None: ...
+    class SeatsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Seat
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Seat, _Mapping]] = ...) -> None: ...
     TASKSET_FIELD_NUMBER: _ClassVar[int]
     HARNESS_FIELD_NUMBER: _ClassVar[int]
     RUNTIME_FIELD_NUMBER: _ClassVar[int]
@@ -119,6 +126,8 @@ class RunConfig(_message.Message):
     MIX_FIELD_NUMBER: _ClassVar[int]
     ADVANTAGES_FIELD_NUMBER: _ClassVar[int]
     MAX_STALENESS_FIELD_NUMBER: _ClassVar[int]
+    PLAY_FIELD_NUMBER: _ClassVar[int]
+    SEATS_FIELD_NUMBER: _ClassVar[int]
     taskset: _task_pb2.Plugin
     harness: _task_pb2.Plugin
     runtime: _task_pb2.Plugin
@@ -138,7 +147,23 @@ class RunConfig(_message.Message):
     mix: _containers.MessageMap[str, Share]
     advantages: Advantages
     max_staleness: int
-    def __init__(self, taskset: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., harness: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., runtime: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., sampling: _Optional[_Union[_trace_pb2.Sampling, _Mapping]] = ..., limits: _Optional[_Union[_task_pb2.Limits, _Mapping]] = ..., retries: _Optional[_Union[Retries, _Mapping]] = ..., feed: _Optional[_Union[Feed, _Mapping]] = ..., concurrency: _Optional[int] = ..., seed: _Optional[int] = ..., sandbox: _Optional[_Union[_task_pb2.SandboxSpec, _Mapping]] = ..., judge: _Optional[_Union[Model, _Mapping]] = ..., rewards: _Optional[_Mapping[str, _task_pb2.HookSetting]] = ..., metrics: _Optional[_Mapping[str, _task_pb2.HookSetting]] = ..., intercepts: _Optional[_Mapping[str, _task_pb2.HookSetting]] = ..., stops: _Optional[_Mapping[str, _task_pb2.HookSetting]] = ..., mix: _Optional[_Mapping[str, Share]] = ..., advantages: _Optional[_Union[Advantages, str]] = ..., max_staleness: _Optional[int] = ...) -> None: ...
+    play: _task_pb2.Plugin
+    seats: _containers.MessageMap[str, Seat]
+    def __init__(self, taskset: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., harness: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., runtime: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., sampling: _Optional[_Union[_trace_pb2.Sampling, _Mapping]] = ..., limits: _Optional[_Union[_task_pb2.Limits, _Mapping]] = ..., retries: _Optional[_Union[Retries, _Mapping]] = ..., feed: _Optional[_Union[Feed, _Mapping]] = ..., concurrency: _Optional[int] = ..., seed: _Optional[int] = ..., sandbox: _Optional[_Union[_task_pb2.SandboxSpec, _Mapping]] = ..., judge: _Optional[_Union[Model, _Mapping]] = ..., rewards: _Optional[_Mapping[str, _task_pb2.HookSetting]] = ..., metrics: _Optional[_Mapping[str, _task_pb2.HookSetting]] = ..., intercepts: _Optional[_Mapping[str, _task_pb2.HookSetting]] = ..., stops: _Optional[_Mapping[str, _task_pb2.HookSetting]] = ..., mix: _Optional[_Mapping[str, Share]] = ..., advantages: _Optional[_Union[Advantages, str]] = ..., max_staleness: _Optional[int] = ..., play: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., seats: _Optional[_Mapping[str, Seat]] = ...) -> None: ...
+
+class Seat(_message.Message):
+    __slots__ = ("harness", "model", "sampling", "limits", "trainable")
+    HARNESS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    SAMPLING_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    TRAINABLE_FIELD_NUMBER: _ClassVar[int]
+    harness: _task_pb2.Plugin
+    model: Model
+    sampling: _trace_pb2.Sampling
+    limits: _task_pb2.Limits
+    trainable: bool
+    def __init__(self, harness: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., sampling: _Optional[_Union[_trace_pb2.Sampling, _Mapping]] = ..., limits: _Optional[_Union[_task_pb2.Limits, _Mapping]] = ..., trainable: bool = ...) -> None: ...
 
 class Share(_message.Message):
     __slots__ = ("taskset", "weight")

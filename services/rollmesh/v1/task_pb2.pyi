@@ -17,6 +17,8 @@ class HookKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     HOOK_KIND_INTERCEPT: _ClassVar[HookKind]
     HOOK_KIND_STOP: _ClassVar[HookKind]
     HOOK_KIND_TOOL: _ClassVar[HookKind]
+    HOOK_KIND_PLAY: _ClassVar[HookKind]
+    HOOK_KIND_SOLUTION: _ClassVar[HookKind]
 
 class Subject(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -39,6 +41,8 @@ HOOK_KIND_METRIC: HookKind
 HOOK_KIND_INTERCEPT: HookKind
 HOOK_KIND_STOP: HookKind
 HOOK_KIND_TOOL: HookKind
+HOOK_KIND_PLAY: HookKind
+HOOK_KIND_SOLUTION: HookKind
 SUBJECT_UNSPECIFIED: Subject
 SUBJECT_TRACE: Subject
 SUBJECT_REQUEST: Subject
@@ -59,7 +63,14 @@ class Plugin(_message.Message):
     def __init__(self, id: _Optional[str] = ..., settings_json: _Optional[str] = ..., source_hash: _Optional[str] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("key", "taskset", "source_hash", "class_name", "data_json", "prompt", "hooks", "limits", "image", "floor", "large", "build", "sandbox", "patch", "artifacts", "clean_grading", "follow_ups", "skills", "recorded_tools", "mix_name")
+    __slots__ = ("key", "taskset", "source_hash", "class_name", "data_json", "prompt", "hooks", "limits", "image", "floor", "large", "build", "sandbox", "patch", "artifacts", "clean_grading", "follow_ups", "skills", "recorded_tools", "mix_name", "seats", "minted")
+    class SeatsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: SeatDefaults
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[SeatDefaults, _Mapping]] = ...) -> None: ...
     KEY_FIELD_NUMBER: _ClassVar[int]
     TASKSET_FIELD_NUMBER: _ClassVar[int]
     SOURCE_HASH_FIELD_NUMBER: _ClassVar[int]
@@ -80,6 +91,8 @@ class Task(_message.Message):
     SKILLS_FIELD_NUMBER: _ClassVar[int]
     RECORDED_TOOLS_FIELD_NUMBER: _ClassVar[int]
     MIX_NAME_FIELD_NUMBER: _ClassVar[int]
+    SEATS_FIELD_NUMBER: _ClassVar[int]
+    MINTED_FIELD_NUMBER: _ClassVar[int]
     key: str
     taskset: str
     source_hash: str
@@ -100,7 +113,19 @@ class Task(_message.Message):
     skills: _containers.RepeatedScalarFieldContainer[str]
     recorded_tools: _containers.RepeatedCompositeFieldContainer[_trace_pb2.Tool]
     mix_name: str
-    def __init__(self, key: _Optional[str] = ..., taskset: _Optional[str] = ..., source_hash: _Optional[str] = ..., class_name: _Optional[str] = ..., data_json: _Optional[str] = ..., prompt: _Optional[_Iterable[_Union[_trace_pb2.Message, _Mapping]]] = ..., hooks: _Optional[_Iterable[_Union[Hook, _Mapping]]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., image: _Optional[str] = ..., floor: _Optional[float] = ..., large: _Optional[_Union[_trace_pb2.BlobRef, _Mapping]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., sandbox: _Optional[_Union[SandboxSpec, _Mapping]] = ..., patch: _Optional[_Union[PatchCapture, _Mapping]] = ..., artifacts: _Optional[_Iterable[str]] = ..., clean_grading: bool = ..., follow_ups: _Optional[_Iterable[_Union[_trace_pb2.Message, _Mapping]]] = ..., skills: _Optional[_Iterable[str]] = ..., recorded_tools: _Optional[_Iterable[_Union[_trace_pb2.Tool, _Mapping]]] = ..., mix_name: _Optional[str] = ...) -> None: ...
+    seats: _containers.MessageMap[str, SeatDefaults]
+    minted: bool
+    def __init__(self, key: _Optional[str] = ..., taskset: _Optional[str] = ..., source_hash: _Optional[str] = ..., class_name: _Optional[str] = ..., data_json: _Optional[str] = ..., prompt: _Optional[_Iterable[_Union[_trace_pb2.Message, _Mapping]]] = ..., hooks: _Optional[_Iterable[_Union[Hook, _Mapping]]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., image: _Optional[str] = ..., floor: _Optional[float] = ..., large: _Optional[_Union[_trace_pb2.BlobRef, _Mapping]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., sandbox: _Optional[_Union[SandboxSpec, _Mapping]] = ..., patch: _Optional[_Union[PatchCapture, _Mapping]] = ..., artifacts: _Optional[_Iterable[str]] = ..., clean_grading: bool = ..., follow_ups: _Optional[_Iterable[_Union[_trace_pb2.Message, _Mapping]]] = ..., skills: _Optional[_Iterable[str]] = ..., recorded_tools: _Optional[_Iterable[_Union[_trace_pb2.Tool, _Mapping]]] = ..., mix_name: _Optional[str] = ..., seats: _Optional[_Mapping[str, SeatDefaults]] = ..., minted: bool = ...) -> None: ...
+
+class SeatDefaults(_message.Message):
+    __slots__ = ("harness", "trainable", "uses_judge")
+    HARNESS_FIELD_NUMBER: _ClassVar[int]
+    TRAINABLE_FIELD_NUMBER: _ClassVar[int]
+    USES_JUDGE_FIELD_NUMBER: _ClassVar[int]
+    harness: Plugin
+    trainable: bool
+    uses_judge: bool
+    def __init__(self, harness: _Optional[_Union[Plugin, _Mapping]] = ..., trainable: bool = ..., uses_judge: bool = ...) -> None: ...
 
 class Build(_message.Message):
     __slots__ = ("dockerfile", "digest")
@@ -148,7 +173,7 @@ class SandboxSpec(_message.Message):
     def __init__(self, cpus: _Optional[float] = ..., memory_mb: _Optional[int] = ..., processes: _Optional[int] = ..., gpus: _Optional[int] = ..., user: _Optional[str] = ..., workdir: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., network: _Optional[_Iterable[str]] = ..., setup_network: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Hook(_message.Message):
-    __slots__ = ("name", "kind", "uses_sandbox", "blocking", "uses_judge", "subject", "setting")
+    __slots__ = ("name", "kind", "uses_sandbox", "blocking", "uses_judge", "subject", "setting", "play")
     NAME_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     USES_SANDBOX_FIELD_NUMBER: _ClassVar[int]
@@ -156,6 +181,7 @@ class Hook(_message.Message):
     USES_JUDGE_FIELD_NUMBER: _ClassVar[int]
     SUBJECT_FIELD_NUMBER: _ClassVar[int]
     SETTING_FIELD_NUMBER: _ClassVar[int]
+    PLAY_FIELD_NUMBER: _ClassVar[int]
     name: str
     kind: HookKind
     uses_sandbox: bool
@@ -163,7 +189,8 @@ class Hook(_message.Message):
     uses_judge: bool
     subject: Subject
     setting: HookSetting
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[HookKind, str]] = ..., uses_sandbox: bool = ..., blocking: bool = ..., uses_judge: bool = ..., subject: _Optional[_Union[Subject, str]] = ..., setting: _Optional[_Union[HookSetting, _Mapping]] = ...) -> None: ...
+    play: Plugin
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[HookKind, str]] = ..., uses_sandbox: bool = ..., blocking: bool = ..., uses_judge: bool = ..., subject: _Optional[_Union[Subject, str]] = ..., setting: _Optional[_Union[HookSetting, _Mapping]] = ..., play: _Optional[_Union[Plugin, _Mapping]] = ...) -> None: ...
 
 class HookSetting(_message.Message):
     __slots__ = ("function", "weight", "priority", "source_hash")

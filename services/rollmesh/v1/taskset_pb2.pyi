@@ -30,7 +30,7 @@ class RunTasksResponse(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[TasksetOutput, _Mapping]]] = ..., fragment: _Optional[_Union[_job_pb2.Fragment, _Mapping]] = ..., free_capacity: _Optional[int] = ..., stalled_seconds: _Optional[float] = ...) -> None: ...
 
 class TasksetInput(_message.Message):
-    __slots__ = ("job", "describe", "check", "list", "next", "setup", "finalize", "build", "intercept", "tool_call", "judge_reply", "news")
+    __slots__ = ("job", "describe", "check", "list", "next", "setup", "finalize", "build", "intercept", "tool_call", "judge_reply", "play", "report", "solve", "news")
     JOB_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
     CHECK_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +42,9 @@ class TasksetInput(_message.Message):
     INTERCEPT_FIELD_NUMBER: _ClassVar[int]
     TOOL_CALL_FIELD_NUMBER: _ClassVar[int]
     JUDGE_REPLY_FIELD_NUMBER: _ClassVar[int]
+    PLAY_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
+    SOLVE_FIELD_NUMBER: _ClassVar[int]
     NEWS_FIELD_NUMBER: _ClassVar[int]
     job: _job_pb2.JobControl
     describe: DescribeTaskset
@@ -54,11 +57,14 @@ class TasksetInput(_message.Message):
     intercept: Intercept
     tool_call: _trace_pb2.ToolCall
     judge_reply: _trace_pb2.JudgeCall
+    play: SetupTask
+    report: Report
+    solve: bool
     news: _trace_pb2.Trace
-    def __init__(self, job: _Optional[_Union[_job_pb2.JobControl, _Mapping]] = ..., describe: _Optional[_Union[DescribeTaskset, _Mapping]] = ..., check: _Optional[_Union[CheckRows, _Mapping]] = ..., list: _Optional[_Union[OpenListing, _Mapping]] = ..., next: _Optional[int] = ..., setup: _Optional[_Union[SetupTask, _Mapping]] = ..., finalize: _Optional[_Union[_trace_pb2.Trace, _Mapping]] = ..., build: _Optional[_Union[SendBuild, _Mapping]] = ..., intercept: _Optional[_Union[Intercept, _Mapping]] = ..., tool_call: _Optional[_Union[_trace_pb2.ToolCall, _Mapping]] = ..., judge_reply: _Optional[_Union[_trace_pb2.JudgeCall, _Mapping]] = ..., news: _Optional[_Union[_trace_pb2.Trace, _Mapping]] = ...) -> None: ...
+    def __init__(self, job: _Optional[_Union[_job_pb2.JobControl, _Mapping]] = ..., describe: _Optional[_Union[DescribeTaskset, _Mapping]] = ..., check: _Optional[_Union[CheckRows, _Mapping]] = ..., list: _Optional[_Union[OpenListing, _Mapping]] = ..., next: _Optional[int] = ..., setup: _Optional[_Union[SetupTask, _Mapping]] = ..., finalize: _Optional[_Union[_trace_pb2.Trace, _Mapping]] = ..., build: _Optional[_Union[SendBuild, _Mapping]] = ..., intercept: _Optional[_Union[Intercept, _Mapping]] = ..., tool_call: _Optional[_Union[_trace_pb2.ToolCall, _Mapping]] = ..., judge_reply: _Optional[_Union[_trace_pb2.JudgeCall, _Mapping]] = ..., play: _Optional[_Union[SetupTask, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., solve: bool = ..., news: _Optional[_Union[_trace_pb2.Trace, _Mapping]] = ...) -> None: ...
 
 class TasksetOutput(_message.Message):
-    __slots__ = ("job", "description", "page", "outcome", "intercepted", "tool_result", "judge_call")
+    __slots__ = ("job", "description", "page", "outcome", "intercepted", "tool_result", "judge_call", "order", "played", "solution")
     JOB_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     PAGE_FIELD_NUMBER: _ClassVar[int]
@@ -66,6 +72,9 @@ class TasksetOutput(_message.Message):
     INTERCEPTED_FIELD_NUMBER: _ClassVar[int]
     TOOL_RESULT_FIELD_NUMBER: _ClassVar[int]
     JUDGE_CALL_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    PLAYED_FIELD_NUMBER: _ClassVar[int]
+    SOLUTION_FIELD_NUMBER: _ClassVar[int]
     job: _job_pb2.JobStatus
     description: DescribeTaskset
     page: TaskPage
@@ -73,7 +82,10 @@ class TasksetOutput(_message.Message):
     intercepted: Intercepted
     tool_result: _trace_pb2.ToolResult
     judge_call: _trace_pb2.JudgeCall
-    def __init__(self, job: _Optional[_Union[_job_pb2.JobStatus, _Mapping]] = ..., description: _Optional[_Union[DescribeTaskset, _Mapping]] = ..., page: _Optional[_Union[TaskPage, _Mapping]] = ..., outcome: _Optional[_Union[HookOutcome, _Mapping]] = ..., intercepted: _Optional[_Union[Intercepted, _Mapping]] = ..., tool_result: _Optional[_Union[_trace_pb2.ToolResult, _Mapping]] = ..., judge_call: _Optional[_Union[_trace_pb2.JudgeCall, _Mapping]] = ...) -> None: ...
+    order: Order
+    played: Played
+    solution: _trace_pb2.Message
+    def __init__(self, job: _Optional[_Union[_job_pb2.JobStatus, _Mapping]] = ..., description: _Optional[_Union[DescribeTaskset, _Mapping]] = ..., page: _Optional[_Union[TaskPage, _Mapping]] = ..., outcome: _Optional[_Union[HookOutcome, _Mapping]] = ..., intercepted: _Optional[_Union[Intercepted, _Mapping]] = ..., tool_result: _Optional[_Union[_trace_pb2.ToolResult, _Mapping]] = ..., judge_call: _Optional[_Union[_trace_pb2.JudgeCall, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., played: _Optional[_Union[Played, _Mapping]] = ..., solution: _Optional[_Union[_trace_pb2.Message, _Mapping]] = ...) -> None: ...
 
 class DescribeTaskset(_message.Message):
     __slots__ = ("taskset", "plugged")
@@ -114,14 +126,78 @@ class TaskPage(_message.Message):
     def __init__(self, tasks: _Optional[_Iterable[_Union[_task_pb2.Task, _Mapping]]] = ...) -> None: ...
 
 class SetupTask(_message.Message):
-    __slots__ = ("task", "sandbox", "hook_seconds")
+    __slots__ = ("task", "sandbox", "hook_seconds", "object", "seat")
     TASK_FIELD_NUMBER: _ClassVar[int]
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     HOOK_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    OBJECT_FIELD_NUMBER: _ClassVar[int]
+    SEAT_FIELD_NUMBER: _ClassVar[int]
     task: _task_pb2.Task
     sandbox: _runtime_pb2.Sandbox
     hook_seconds: float
-    def __init__(self, task: _Optional[_Union[_task_pb2.Task, _Mapping]] = ..., sandbox: _Optional[_Union[_runtime_pb2.Sandbox, _Mapping]] = ..., hook_seconds: _Optional[float] = ...) -> None: ...
+    object: int
+    seat: str
+    def __init__(self, task: _Optional[_Union[_task_pb2.Task, _Mapping]] = ..., sandbox: _Optional[_Union[_runtime_pb2.Sandbox, _Mapping]] = ..., hook_seconds: _Optional[float] = ..., object: _Optional[int] = ..., seat: _Optional[str] = ...) -> None: ...
+
+class Order(_message.Message):
+    __slots__ = ("id", "seat", "say", "lend", "end")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SEAT_FIELD_NUMBER: _ClassVar[int]
+    SAY_FIELD_NUMBER: _ClassVar[int]
+    LEND_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    seat: SeatAgent
+    say: _trace_pb2.Message
+    lend: LendSandbox
+    end: bool
+    def __init__(self, id: _Optional[int] = ..., seat: _Optional[_Union[SeatAgent, _Mapping]] = ..., say: _Optional[_Union[_trace_pb2.Message, _Mapping]] = ..., lend: _Optional[_Union[LendSandbox, _Mapping]] = ..., end: bool = ...) -> None: ...
+
+class SeatAgent(_message.Message):
+    __slots__ = ("seat", "task", "object", "sandbox", "talk")
+    SEAT_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    OBJECT_FIELD_NUMBER: _ClassVar[int]
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    TALK_FIELD_NUMBER: _ClassVar[int]
+    seat: str
+    task: _task_pb2.Task
+    object: int
+    sandbox: int
+    talk: bool
+    def __init__(self, seat: _Optional[str] = ..., task: _Optional[_Union[_task_pb2.Task, _Mapping]] = ..., object: _Optional[int] = ..., sandbox: _Optional[int] = ..., talk: bool = ...) -> None: ...
+
+class LendSandbox(_message.Message):
+    __slots__ = ("task", "artifacts_of")
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    ARTIFACTS_OF_FIELD_NUMBER: _ClassVar[int]
+    task: _task_pb2.Task
+    artifacts_of: int
+    def __init__(self, task: _Optional[_Union[_task_pb2.Task, _Mapping]] = ..., artifacts_of: _Optional[int] = ...) -> None: ...
+
+class Report(_message.Message):
+    __slots__ = ("id", "sandbox", "news", "reply", "trace")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    NEWS_FIELD_NUMBER: _ClassVar[int]
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    TRACE_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    sandbox: _runtime_pb2.Sandbox
+    news: _trace_pb2.Trace
+    reply: str
+    trace: _trace_pb2.Trace
+    def __init__(self, id: _Optional[int] = ..., sandbox: _Optional[_Union[_runtime_pb2.Sandbox, _Mapping]] = ..., news: _Optional[_Union[_trace_pb2.Trace, _Mapping]] = ..., reply: _Optional[str] = ..., trace: _Optional[_Union[_trace_pb2.Trace, _Mapping]] = ...) -> None: ...
+
+class Played(_message.Message):
+    __slots__ = ("task", "traces", "floored")
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    TRACES_FIELD_NUMBER: _ClassVar[int]
+    FLOORED_FIELD_NUMBER: _ClassVar[int]
+    task: _task_pb2.Task
+    traces: _containers.RepeatedCompositeFieldContainer[_trace_pb2.Trace]
+    floored: str
+    def __init__(self, task: _Optional[_Union[_task_pb2.Task, _Mapping]] = ..., traces: _Optional[_Iterable[_Union[_trace_pb2.Trace, _Mapping]]] = ..., floored: _Optional[str] = ...) -> None: ...
 
 class SendBuild(_message.Message):
     __slots__ = ("build", "runtime", "replica", "server_name")

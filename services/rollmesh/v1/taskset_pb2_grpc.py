@@ -27,16 +27,19 @@ class TasksetServiceServicer(object):
     """
 
     def RunTasks(self, request_iterator, context):
-        """Carries jobs as job.proto describes. There are five kinds:
+        """Carries jobs as job.proto describes. There are six kinds:
 
         `describe` is answered by `description`.
         `check` is answered by `page`, with the rows as whole tasks.
         `list` gets no answer, but each `next` after it gets a `page`. The job ends with
         the first page that is shorter than was asked for.
         `setup` is answered by `outcome`. Then, one at a time, each `intercept` is answered
-        by `intercepted`, and each `tool_call` by `tool_result`. A `finalize` is answered by
-        `outcome`, and ends the job. Before any answer the service may send `judge_call`s,
-        each of which comes back as a `judge_reply`.
+        by `intercepted`, each `tool_call` by `tool_result`, and each `solve` by `solution`.
+        A `finalize` is answered by `outcome`, and ends the job. Before any answer the
+        service may send `judge_call`s, each of which comes back as a `judge_reply`.
+        `play` is answered by any number of `order`s, each of which gets one `report`, and of
+        `judge_call`s. Then `played` ends the job. If anything that it ordered fails, the
+        job is cancelled instead.
         `build` gets no answer. The job ends when the runtime has the image.
 
         An unknown taskset, bad settings, other source or an exception end the job with

@@ -45,6 +45,7 @@ class Phase(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     PHASE_AGENT: _ClassVar[Phase]
     PHASE_FINALIZE: _ClassVar[Phase]
     PHASE_SCORING: _ClassVar[Phase]
+    PHASE_PLAY: _ClassVar[Phase]
 
 class FailureKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -84,6 +85,7 @@ PHASE_SETUP: Phase
 PHASE_AGENT: Phase
 PHASE_FINALIZE: Phase
 PHASE_SCORING: Phase
+PHASE_PLAY: Phase
 FAILURE_KIND_UNSPECIFIED: FailureKind
 FAILURE_KIND_MODEL: FailureKind
 FAILURE_KIND_MODEL_REFUSED: FailureKind
@@ -339,7 +341,7 @@ class JudgeCall(_message.Message):
     def __init__(self, id: _Optional[int] = ..., hook: _Optional[str] = ..., messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., reply: _Optional[_Union[Message, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., seconds: _Optional[float] = ..., overflow: _Optional[str] = ...) -> None: ...
 
 class Trace(_message.Message):
-    __slots__ = ("id", "seat", "nodes", "calls", "stop_reason", "truncated", "unanswered", "scores", "reward", "info_json", "usage", "artifacts", "graded_clean", "interventions", "judge_calls", "final_node", "answer", "agent_error", "task_tools", "tool_error")
+    __slots__ = ("id", "seat", "nodes", "calls", "stop_reason", "truncated", "unanswered", "scores", "reward", "info_json", "usage", "artifacts", "graded_clean", "interventions", "judge_calls", "final_node", "answer", "agent_error", "task_tools", "tool_error", "trainable", "model", "harness", "task_json", "task_class")
     ID_FIELD_NUMBER: _ClassVar[int]
     SEAT_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
@@ -360,6 +362,11 @@ class Trace(_message.Message):
     AGENT_ERROR_FIELD_NUMBER: _ClassVar[int]
     TASK_TOOLS_FIELD_NUMBER: _ClassVar[int]
     TOOL_ERROR_FIELD_NUMBER: _ClassVar[int]
+    TRAINABLE_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    HARNESS_FIELD_NUMBER: _ClassVar[int]
+    TASK_JSON_FIELD_NUMBER: _ClassVar[int]
+    TASK_CLASS_FIELD_NUMBER: _ClassVar[int]
     id: int
     seat: str
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
@@ -380,7 +387,12 @@ class Trace(_message.Message):
     agent_error: str
     task_tools: _containers.RepeatedScalarFieldContainer[str]
     tool_error: str
-    def __init__(self, id: _Optional[int] = ..., seat: _Optional[str] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., calls: _Optional[_Iterable[_Union[ModelCall, _Mapping]]] = ..., stop_reason: _Optional[str] = ..., truncated: bool = ..., unanswered: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., scores: _Optional[_Iterable[_Union[Score, _Mapping]]] = ..., reward: _Optional[float] = ..., info_json: _Optional[str] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., artifacts: _Optional[_Iterable[_Union[Artifact, _Mapping]]] = ..., graded_clean: bool = ..., interventions: _Optional[_Iterable[_Union[Intervention, _Mapping]]] = ..., judge_calls: _Optional[_Iterable[_Union[JudgeCall, _Mapping]]] = ..., final_node: _Optional[int] = ..., answer: _Optional[str] = ..., agent_error: _Optional[str] = ..., task_tools: _Optional[_Iterable[str]] = ..., tool_error: _Optional[str] = ...) -> None: ...
+    trainable: bool
+    model: str
+    harness: str
+    task_json: str
+    task_class: str
+    def __init__(self, id: _Optional[int] = ..., seat: _Optional[str] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., calls: _Optional[_Iterable[_Union[ModelCall, _Mapping]]] = ..., stop_reason: _Optional[str] = ..., truncated: bool = ..., unanswered: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., scores: _Optional[_Iterable[_Union[Score, _Mapping]]] = ..., reward: _Optional[float] = ..., info_json: _Optional[str] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., artifacts: _Optional[_Iterable[_Union[Artifact, _Mapping]]] = ..., graded_clean: bool = ..., interventions: _Optional[_Iterable[_Union[Intervention, _Mapping]]] = ..., judge_calls: _Optional[_Iterable[_Union[JudgeCall, _Mapping]]] = ..., final_node: _Optional[int] = ..., answer: _Optional[str] = ..., agent_error: _Optional[str] = ..., task_tools: _Optional[_Iterable[str]] = ..., tool_error: _Optional[str] = ..., trainable: bool = ..., model: _Optional[str] = ..., harness: _Optional[str] = ..., task_json: _Optional[str] = ..., task_class: _Optional[str] = ...) -> None: ...
 
 class Artifact(_message.Message):
     __slots__ = ("path", "archive", "skipped", "error")

@@ -90,19 +90,29 @@ class _Stream:
         if job := self._jobs.get(control.id):
             pass_on = self._supervisor.cancel if control.cancel else self._supervisor.send
             pass_on(job, item.SerializeToString())
+        elif control.open and control.beside:
+            if host := self._jobs.get(control.beside):
+                self._open(item, Placement.SHARED, host)
+            else:
+                lost = Failed(pb.FAILURE_KIND_LOST, "The job that it belongs beside has ended.")
+                self._end(control.id, lost)
         elif control.open and self._free_capacity <= 0:
             status = pb.JobStatus(id=control.id, ended=True, refusal=RESOURCE_EXHAUSTED)
             self._outbox.put(self._service.output(job=status))
         elif control.open:
             placement = self._place(item)
             isolate = control.alone and placement is Placement.SHARED
-            job = self._jobs[control.id] = Job(
-                deliver=functools.partial(self._deliver, control.id),
-                end=functools.partial(self._end, control.id),
-                placement=Placement.EXCLUSIVE if isolate else placement,
-                on_trial=control.alone,
-            )
-            self._supervisor.open(job, item.SerializeToString())
+            self._open(item, Placement.EXCLUSIVE if isolate else placement)
+
+    def _open(self, item: Any, placement: Placement, host: Job | None = None) -> None:
+        job = self._jobs[item.job.id] = Job(
+            deliver=functools.partial(self._deliver, item.job.id),
+            end=functools.partial(self._end, item.job.id),
+            placement=placement,
+            on_trial=item.job.alone,
+            host=host,
+        )
+        self._supervisor.open(job, item.SerializeToString())
 
     def _deliver(self, id: int, payload: bytes) -> None:
         item = self._service.output.FromString(payload)
@@ -110,7 +120,7 @@ class _Stream:
         self._outbox.put(item)
 
     def _end(self, id: int, last: bytes | Failed) -> None:
-        del self._jobs[id]
+        self._jobs.pop(id, None)
         if isinstance(last, Failed):
             status = pb.JobStatus(failure=last.failure(), suspect=last.suspect)
             item = self._service.output(job=status)

@@ -5,14 +5,13 @@ import functools
 import inspect
 import itertools
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from rollmesh import v1 as pb
 from rollmesh.core import packing, sources
-from rollmesh.core.background import running
 from rollmesh.core.errors import Failed, SandboxOverran
 from rollmesh.core.hooks import Hook
 from rollmesh.core.judge import BlockingJudge, Judge
@@ -60,9 +59,9 @@ class Caller:
         owner = self.task if owner is None else owner
         name, seconds = f"{type(owner).__name__}.{hook.name}", hook.mark.timeout or self.seconds
         given: dict[str, Any] = {"task": self.task, "state": self.task.state, "trace": self.trace}
-        async with AsyncExitStack() as lent:
+        with ExitStack() as lent:
             if hook.takes("judge"):
-                judge = await lent.enter_async_context(self._judge(hook.name, seconds))
+                judge = lent.enter_context(self._judge(hook.name, seconds))
                 given["judge"] = BlockingJudge(judge) if hook.blocking else judge
             if hook.takes("sandbox"):
                 from rollmesh.rpc.sandbox import BlockingSandbox
@@ -93,9 +92,8 @@ class Caller:
             finally:
                 sandbox.raise_if_lost()
 
-    @asynccontextmanager
-    async def _judge(self, hook: str, seconds: float) -> AsyncIterator[Judge]:
-        """While a function runs, its job is sent nothing but the judge's replies."""
+    @contextmanager
+    def _judge(self, hook: str, seconds: float) -> Iterator[Judge]:
         waiting: dict[int, asyncio.Future[pb.JudgeCall]] = {}
         waited = 0.0
 
@@ -104,18 +102,18 @@ class Caller:
             self.job.send(self.job.output(judge_call=call))
             return await waiting.setdefault(call.id, asyncio.Future())
 
-        async def route_replies() -> None:
+        def take(reply: pb.JudgeCall) -> None:
             nonlocal waited
-            while True:
-                reply = (await self.job.inputs.get()).judge_reply
-                waited += reply.seconds
-                if (waiter := waiting.pop(reply.id, None)) and not waiter.cancelled():
-                    waiter.set_result(reply)
+            waited += reply.seconds
+            if (waiter := waiting.pop(reply.id, None)) and not waiter.cancelled():
+                waiter.set_result(reply)
 
         try:
-            async with running(route_replies()):
-                with _awaiting_all(judge := Judge(send), f"{hook} calls `judge.ask`"):
-                    yield judge
+            with (
+                self.job.diverting("judge_reply", take),
+                _awaiting_all(judge := Judge(send), f"{hook} calls `judge.ask`"),
+            ):
+                yield judge
         except (Failed, SandboxOverran) as error:
             overran = not isinstance(error, Failed) or error.kind == pb.FAILURE_KIND_TIMEOUT
             if overran and (waiting or waited > _FAIR_SHARE * seconds):

@@ -51,6 +51,8 @@ class Job:
     placement: Placement
     on_trial: bool
     """Was under suspicion once, and has been given a worker to itself to settle it."""
+    host: "Job | None" = None
+    """The job whose worker it must share."""
     key: int = field(default_factory=itertools.count(1).__next__)
     opened_at: float = field(default_factory=time.monotonic)
     backlog: list[bytes] = field(default_factory=list)
@@ -108,7 +110,9 @@ class Supervisor:
     def open(self, job: Job, item: bytes) -> None:
         self.free_capacity -= 1
         job.backlog.append(item)
-        if job.placement is Placement.EXCLUSIVE:
+        if job.host and job.host.worker:
+            self._assign(job, job.host.worker)
+        elif job.placement is Placement.EXCLUSIVE:
             self._waiting.append(job)
             self._dispatch()
         elif job.placement is Placement.RESIDENT:
@@ -149,7 +153,8 @@ class Supervisor:
             self._assign(self._waiting.popleft(), worker)
 
     def _assign(self, job: Job, worker: Worker) -> None:
-        job.worker, worker.jobs[job.key], worker.placement = worker, job, job.placement
+        job.worker, worker.jobs[job.key] = worker, job
+        worker.placement = (job.host or job).placement
         first, *rest = job.backlog
         job.backlog.clear()
         opening = Kind.OPEN if job.placement is Placement.SHARED else Kind.OPEN_EXCLUSIVE
@@ -207,7 +212,9 @@ class Supervisor:
             if deadline.seconds_left < 0:
                 job = worker.jobs[key]
                 if len(worker.jobs if job.cancelled else worker.deadlines) == 1:
-                    self._end(job, Failed(pb.FAILURE_KIND_TIMEOUT, deadline.complaint))
+                    for each in (job, job.host):  # or the host's loss might be heard of first
+                        if each and each.key in worker.jobs:
+                            self._end(each, Failed(pb.FAILURE_KIND_TIMEOUT, deadline.complaint))
                 self._lose(worker, "froze, and was killed")
                 return
 

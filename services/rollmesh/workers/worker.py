@@ -12,8 +12,9 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, Generic, NoReturn, TypeVar
 
 import uvloop
@@ -32,6 +33,14 @@ LOAD_SECONDS = 1800.0
 _PR_SET_PDEATHSIG = 1
 
 
+@dataclass
+class _Deadline:
+    timeout: asyncio.Timeout
+    seconds: float
+    complaint: str
+    waits: int = 0
+
+
 class Job(Generic[In, Out]):
     """One job, as the function that handles it sees it."""
 
@@ -44,25 +53,66 @@ class Job(Generic[In, Out]):
         self.cancelled = False
         self.stuck = False
         """It leaves behind a thread that is out of time."""
+        self._diverted: dict[str, Callable[[Any], object]] = {}
+        self._deadline: _Deadline | None = None
 
     def send(self, item: Out) -> None:
         self._worker.send(Kind.ITEM, self._key, item.SerializeToString())
 
+    def receive(self, item: Any) -> None:
+        for field, handle in self._diverted.items():
+            if item.HasField(field):
+                handle(getattr(item, field))
+                return
+        self.inputs.put_nowait(item)
+
+    @contextmanager
+    def diverting(self, field: str, handle: Callable[[Any], object]) -> Iterator[None]:
+        """Meanwhile, that field of an input goes to `handle`, and the input not to `inputs`."""
+        self._diverted[field] = handle
+        try:
+            yield
+        finally:
+            del self._diverted[field]
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Meanwhile, the code that is running has no deadline. Then its time starts afresh."""
+        if (deadline := self._deadline) is None or deadline.timeout.expired():
+            yield
+            return
+        deadline.waits += 1
+        deadline.timeout.reschedule(None)
+        self._worker.send(Kind.LEAVE, self._key)
+        try:
+            yield
+        finally:
+            deadline.waits -= 1
+            if not deadline.waits and deadline is self._deadline:
+                self._enter(deadline)
+
+    def _enter(self, deadline: _Deadline) -> None:
+        deadline.timeout.reschedule(asyncio.get_running_loop().time() + deadline.seconds)
+        payload = f"{deadline.seconds} {deadline.complaint}".encode()
+        self._worker.send(Kind.ENTER, self._key, payload)
+        self._worker.flush()  # now, since the code may never give the loop another turn
+
     async def run_async(self, name: str, seconds: float, work: Callable[[], Awaitable[T]]) -> T:
         """Runs users' code. At its deadline it is stopped, with the worker if need be."""
         complaint = f"{name} was still running after {seconds:g} s."
-        self._worker.send(Kind.ENTER, self._key, f"{seconds} {complaint}".encode())
-        self._worker.flush()  # now, since the code may never give the loop another turn
         try:
-            async with asyncio.timeout(seconds) as deadline:
+            async with asyncio.timeout(None) as timeout:
+                self._deadline = _Deadline(timeout, seconds, complaint)
+                self._enter(self._deadline)
                 return await work()
         except TimeoutError:
-            if deadline.expired():
+            if timeout.expired():
                 raise Failed(pb.FAILURE_KIND_TIMEOUT, complaint) from None
             raise
         except SystemExit as error:
             raise RuntimeError(f"it called exit({error.code!r})") from None
         finally:
+            self._deadline = None
             self._worker.send(Kind.LEAVE, self._key)
 
     async def run_blocking(self, name: str, seconds: float, function: Callable[[], T]) -> T:
@@ -70,7 +120,6 @@ class Job(Generic[In, Out]):
 
     async def _in_thread(self, seconds: float, function: Callable[[], T]) -> T:
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + seconds
         outcome: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
 
         def call() -> None:
@@ -92,6 +141,7 @@ class Job(Generic[In, Out]):
             result, error = await asyncio.shield(outcome)
         except asyncio.CancelledError:
             # A thread cannot be stopped. While others depend on this worker, it gets its time.
+            deadline = (self._deadline and self._deadline.timeout.when()) or loop.time() + seconds
             if self._exclusive or loop.time() > deadline - 0.1:
                 self.stuck = not outcome.done()
             else:
@@ -155,7 +205,7 @@ class _Worker:
                     job.cancelled = True
                     task.cancel()
                 else:
-                    job.inputs.put_nowait(item)
+                    job.receive(item)
 
     def _open(self, key: int, exclusive: bool, first: Any) -> None:
         def ended(task: asyncio.Task[bytes]) -> None:

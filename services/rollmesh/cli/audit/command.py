@@ -15,7 +15,7 @@ from rollmesh import v1 as pb
 from rollmesh.cli.audit.findings import Findings
 from rollmesh.cli.audit.report import report_of, report_text
 from rollmesh.cli.stored import StoredRun, open_run
-from rollmesh.coordinator.config import LOCAL
+from rollmesh.coordinator.loading import LOCAL
 from rollmesh.core.errors import InputError, explain, require
 from rollmesh.core.groups import summary_of, versions_of
 
@@ -79,6 +79,9 @@ def _check(stored: StoredRun, model: "Model", version: int, options: Options) ->
             episodes = findings.episodes
             if len(episodes) == options.episodes and sample.episode_id not in episodes:
                 break
+            if stored.model_of(sample.seat) != stored.run.config.model:
+                findings.skipped["other_model"] += sum(sample.mask)
+                continue
             if not (spans := _comparable(sample, model, version, findings.skipped)):
                 continue
             status.update(f"{len(episodes):,} episodes checked")

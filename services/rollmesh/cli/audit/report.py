@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rollmesh import v1 as pb
 from rollmesh.cli.audit.findings import KINDS, CheckedNode, Findings, Token
 from rollmesh.cli.terminal import harmless
-from rollmesh.coordinator.config import load_renderer
+from rollmesh.coordinator.loading import load_renderer
 from rollmesh.core.errors import InputError
 from rollmesh.core.settings import short_name
 
@@ -25,6 +25,7 @@ _SAME_DTYPE = "Audit with the --dtype that the server uses"
 _EXACT_LLAMACPP = "Start llama-server on a float32 file with -ctk f32 -ctv f32 -fa off"
 _SKIPS = {
     "other_version": "of other policy versions",
+    "other_model": "of seats that have another model",
     "image_url": "in samples with an image that is only a URL",
     "past_context": "in samples longer than the model's context",
 }

@@ -27,15 +27,12 @@ def write_folder(stored: StoredRun, folder: Path, images: Path | None) -> None:
 
 
 def trajectories(stored: StoredRun, images: ImageFolder | None) -> Iterator[Row]:
-    config = stored.run.config
-    agent = {
-        "name": config.harness.id,
-        "version": f"rollmesh {importlib.metadata.version('rollmesh')}",
-        "model_name": config.model.name or None,
-    }
+    config, version = stored.run.config, f"rollmesh {importlib.metadata.version('rollmesh')}"
+    unstarted = pb.Trace(id=1, harness=config.harness.id, model=config.model.name)
     for episode in stored.episodes():
         # One that ended before its agent began has no trace, and must not go missing.
-        for trace in episode.ended.traces or [pb.Trace(id=1)]:
+        for trace in episode.ended.traces or [unstarted]:
+            agent = {"name": trace.harness, "version": version, "model_name": trace.model or None}
             main, *branches = _parts(f"{episode.event.episode_id}-{trace.id}", agent, trace, images)
             yield main | {
                 "session_id": f"{stored.run.id}/{episode.event.episode_id}",
@@ -101,5 +98,5 @@ def _extra(episode: StoredEpisode, trace: pb.Trace) -> Row:
         "info": verbatim(trace.info_json),
         "mix_name": episode.mix_name,
         "task_key": episode.ended.task_key,
-        "task": verbatim(episode.task_json),
+        "task": verbatim(trace.task_json or episode.task_json),
     }

@@ -40,6 +40,10 @@ def _trace(trace: pb.Trace, advantage: float | None) -> Row:
     return {
         "id": trace.id,
         "seat": trace.seat,
+        "trainable": trace.trainable,
+        "model": trace.model,
+        "harness": trace.harness,
+        "task": verbatim(trace.task_json) if trace.task_json else None,
         "reward": trace.reward if trace.HasField("reward") else None,
         "advantage": advantage,
         "stop_reason": trace.stop_reason or None,

@@ -1,4 +1,4 @@
-"""One conversation for each scored trace, for supervised training."""
+"""One conversation for each scored, trainable trace, for supervised training."""
 
 import sys
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ def sft_rows(stored: StoredRun, min_reward: float | None) -> Iterator[Row]:
     doubtful = 0
     for episode in stored.episodes():
         for trace in episode.ended.traces if episode.ended.status == pb.STATUS_SCORED else ():
-            final = next(conversations(trace), None)
+            final = next(conversations(trace), None) if trace.trainable else None
             if final is None or (min_reward is not None and trace.reward < min_reward):
                 continue
             doubtful += any(n.message.role == "assistant" and not _is_own(n) for n in final.nodes)

@@ -1,4 +1,4 @@
-"""The engine of a run with no model, whose harness brings each reply from a transcript."""
+"""The engines of runs with no model, whose replies come from a transcript or from the task."""
 
 from collections.abc import Mapping
 from typing import ClassVar
@@ -10,10 +10,13 @@ from rollmesh.core.plugins import split_path
 
 REPLAY = "replay"
 """The id of the taskset, of the harness and of the engine."""
+SOLUTION, IDLE = "solution", "idle"
 _NO_MODEL = "A replay calls no model"
 
 
 class ReplayEngine:
+    """No model: the harness brings each reply from a transcript."""
+
     has_tokens: ClassVar[bool] = False  # those of a replay come from the renderer alone
     takes_images: ClassVar[bool] = False  # with no server to expand them, as tokens
     dialect: ClassVar[str] = ""
@@ -34,6 +37,14 @@ class ReplayEngine:
 
     async def close(self) -> None:
         pass
+
+
+class SolutionEngine(ReplayEngine):
+    """No model: each reply comes from the task's `@solution`."""
+
+
+class IdleEngine(ReplayEngine):
+    """No model: every reply is empty."""
 
 
 def pair(config: pb.RunConfig) -> None:

@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rollmesh/v1/run.proto.
  */
 export const file_rollmesh_v1_run: GenFile = /*@__PURE__*/
-  fileDesc("ChVyb2xsbWVzaC92MS9ydW4ucHJvdG8SC3JvbGxtZXNoLnYxIvkBCgNSdW4SCgoCaWQYASABKAkSJgoGY29uZmlnGAIgASgLMhYucm9sbG1lc2gudjEuUnVuQ29uZmlnEhIKCmNyZWF0ZWRfYXQYAyABKAESDgoGcGF1c2VkGAQgASgIEhYKDnBvbGljeV92ZXJzaW9uGAUgASgEEhAKCGxhc3Rfc2VxGAYgASgEEhEKCWFja2VkX3NlcRgHIAEoBBIjCgZjb3VudHMYCCABKAsyEy5yb2xsbWVzaC52MS5Db3VudHMSJAoEZmVlZBgJIAEoCzIWLnJvbGxtZXNoLnYxLkZlZWRTdGF0ZRISCgpyZXNjb3JpbmdzGAogASgNIp8BCgZDb3VudHMSDgoGZ3JvdXBzGAEgASgEEhQKDGVuZGVkX2dyb3VwcxgCIAEoBBIUCgxhY2tlZF9ncm91cHMYAyABKAQSEAoIZXBpc29kZXMYBCABKAQSDgoGc2NvcmVkGAUgASgEEg4KBmZhaWxlZBgGIAEoBBIRCgljYW5jZWxsZWQYByABKAQSFAoMc3RhbGVfZ3JvdXBzGAggASgEIogJCglSdW5Db25maWcSJAoHdGFza3NldBgBIAEoCzITLnJvbGxtZXNoLnYxLlBsdWdpbhIkCgdoYXJuZXNzGAIgASgLMhMucm9sbG1lc2gudjEuUGx1Z2luEiQKB3J1bnRpbWUYAyABKAsyEy5yb2xsbWVzaC52MS5QbHVnaW4SIQoFbW9kZWwYBCABKAsyEi5yb2xsbWVzaC52MS5Nb2RlbBInCghzYW1wbGluZxgFIAEoCzIVLnJvbGxtZXNoLnYxLlNhbXBsaW5nEiMKBmxpbWl0cxgGIAEoCzITLnJvbGxtZXNoLnYxLkxpbWl0cxIlCgdyZXRyaWVzGAcgASgLMhQucm9sbG1lc2gudjEuUmV0cmllcxIfCgRmZWVkGAggASgLMhEucm9sbG1lc2gudjEuRmVlZBIYCgtjb25jdXJyZW5jeRgJIAEoDUgAiAEBEgwKBHNlZWQYCiABKAQSKQoHc2FuZGJveBgLIAEoCzIYLnJvbGxtZXNoLnYxLlNhbmRib3hTcGVjEiEKBWp1ZGdlGAwgASgLMhIucm9sbG1lc2gudjEuTW9kZWwSNAoHcmV3YXJkcxgNIAMoCzIjLnJvbGxtZXNoLnYxLlJ1bkNvbmZpZy5SZXdhcmRzRW50cnkSNAoHbWV0cmljcxgOIAMoCzIjLnJvbGxtZXNoLnYxLlJ1bkNvbmZpZy5NZXRyaWNzRW50cnkSOgoKaW50ZXJjZXB0cxgPIAMoCzImLnJvbGxtZXNoLnYxLlJ1bkNvbmZpZy5JbnRlcmNlcHRzRW50cnkSMAoFc3RvcHMYECADKAsyIS5yb2xsbWVzaC52MS5SdW5Db25maWcuU3RvcHNFbnRyeRIsCgNtaXgYESADKAsyHy5yb2xsbWVzaC52MS5SdW5Db25maWcuTWl4RW50cnkSKwoKYWR2YW50YWdlcxgSIAEoDjIXLnJvbGxtZXNoLnYxLkFkdmFudGFnZXMSGgoNbWF4X3N0YWxlbmVzcxgTIAEoDUgBiAEBGkgKDFJld2FyZHNFbnRyeRILCgNrZXkYASABKAkSJwoFdmFsdWUYAiABKAsyGC5yb2xsbWVzaC52MS5Ib29rU2V0dGluZzoCOAEaSAoMTWV0cmljc0VudHJ5EgsKA2tleRgBIAEoCRInCgV2YWx1ZRgCIAEoCzIYLnJvbGxtZXNoLnYxLkhvb2tTZXR0aW5nOgI4ARpLCg9JbnRlcmNlcHRzRW50cnkSCwoDa2V5GAEgASgJEicKBXZhbHVlGAIgASgLMhgucm9sbG1lc2gudjEuSG9va1NldHRpbmc6AjgBGkYKClN0b3BzRW50cnkSCwoDa2V5GAEgASgJEicKBXZhbHVlGAIgASgLMhgucm9sbG1lc2gudjEuSG9va1NldHRpbmc6AjgBGj4KCE1peEVudHJ5EgsKA2tleRgBIAEoCRIhCgV2YWx1ZRgCIAEoCzISLnJvbGxtZXNoLnYxLlNoYXJlOgI4AUIOCgxfY29uY3VycmVuY3lCEAoOX21heF9zdGFsZW5lc3MiTQoFU2hhcmUSJAoHdGFza3NldBgBIAEoCzITLnJvbGxtZXNoLnYxLlBsdWdpbhITCgZ3ZWlnaHQYAiABKAFIAIgBAUIJCgdfd2VpZ2h0Is0CCgVNb2RlbBIMCgRuYW1lGAEgASgJEg4KBmVuZ2luZRgCIAEoCRIRCgllbmRwb2ludHMYAyADKAkSEwoLYXBpX2tleV9lbnYYBCABKAkSFwoPZXh0cmFfYm9keV9qc29uGAUgASgJEhIKCnNraXBfY2hlY2sYBiABKAgSEQoJdG9rZW5pemVyGAcgASgJEhAKCHJlbmRlcmVyGAggASgJEhUKDWNoYXRfdGVtcGxhdGUYCSABKAkSGgoSdGVtcGxhdGVfYXJnc19qc29uGAogASgJEhYKDmtlZXBfcmVhc29uaW5nGAsgASgIEi4KDGxvZ3Byb2Jfa2luZBgMIAEoDjIYLnJvbGxtZXNoLnYxLkxvZ3Byb2JLaW5kEhYKDnJvdXRlZF9leHBlcnRzGA0gASgIEhkKEWV4cGVydHNfcGVyX3Rva2VuGA4gASgNInAKB1JldHJpZXMSEQoEY2FsbBgBIAEoDUgAiAEBEhQKB2VwaXNvZGUYAiABKA1IAYgBARInCgVraW5kcxgDIAMoDjIYLnJvbGxtZXNoLnYxLkZhaWx1cmVLaW5kQgcKBV9jYWxsQgoKCF9lcGlzb2RlIsgBCgRGZWVkEiEKBXNwbGl0GAEgASgOMhIucm9sbG1lc2gudjEuU3BsaXQSEgoFdGFza3MYAiABKARIAIgBARIXCgpncm91cF9zaXplGAMgASgNSAGIAQESDwoHc2h1ZmZsZRgEIAEoCBIfChJtYXhfdW5hY2tlZF9ncm91cHMYBSABKA1IAogBARIOCgZyZXBlYXQYBiABKAhCCAoGX3Rhc2tzQg0KC19ncm91cF9zaXplQhUKE19tYXhfdW5hY2tlZF9ncm91cHMitgEKCUZlZWRTdGF0ZRIQCghwb3NpdGlvbhgBIAEoBBI0CgdjdXJzb3JzGAIgAygLMiMucm9sbG1lc2gudjEuRmVlZFN0YXRlLkN1cnNvcnNFbnRyeRINCgVlbmRlZBgDIAEoCBINCgVlcnJvchgEIAEoCRpDCgxDdXJzb3JzRW50cnkSCwoDa2V5GAEgASgJEiIKBXZhbHVlGAIgASgLMhMucm9sbG1lc2gudjEuQ3Vyc29yOgI4ASJJCgZDdXJzb3ISDQoFdGFrZW4YASABKAQSDgoGcGFzc2VzGAIgASgEEg4KBm9mZnNldBgDIAEoBBIQCghsYXN0X2tleRgEIAEoCSpqCgpBZHZhbnRhZ2VzEhoKFkFEVkFOVEFHRVNfVU5TUEVDSUZJRUQQABITCg9BRFZBTlRBR0VTX01FQU4QARIWChJBRFZBTlRBR0VTX1pfU0NPUkUQAhITCg9BRFZBTlRBR0VTX05PTkUQA2IGcHJvdG8z", [file_rollmesh_v1_task, file_rollmesh_v1_trace]);
+  fileDesc("ChVyb2xsbWVzaC92MS9ydW4ucHJvdG8SC3JvbGxtZXNoLnYxIvkBCgNSdW4SCgoCaWQYASABKAkSJgoGY29uZmlnGAIgASgLMhYucm9sbG1lc2gudjEuUnVuQ29uZmlnEhIKCmNyZWF0ZWRfYXQYAyABKAESDgoGcGF1c2VkGAQgASgIEhYKDnBvbGljeV92ZXJzaW9uGAUgASgEEhAKCGxhc3Rfc2VxGAYgASgEEhEKCWFja2VkX3NlcRgHIAEoBBIjCgZjb3VudHMYCCABKAsyEy5yb2xsbWVzaC52MS5Db3VudHMSJAoEZmVlZBgJIAEoCzIWLnJvbGxtZXNoLnYxLkZlZWRTdGF0ZRISCgpyZXNjb3JpbmdzGAogASgNIp8BCgZDb3VudHMSDgoGZ3JvdXBzGAEgASgEEhQKDGVuZGVkX2dyb3VwcxgCIAEoBBIUCgxhY2tlZF9ncm91cHMYAyABKAQSEAoIZXBpc29kZXMYBCABKAQSDgoGc2NvcmVkGAUgASgEEg4KBmZhaWxlZBgGIAEoBBIRCgljYW5jZWxsZWQYByABKAQSFAoMc3RhbGVfZ3JvdXBzGAggASgEIp4KCglSdW5Db25maWcSJAoHdGFza3NldBgBIAEoCzITLnJvbGxtZXNoLnYxLlBsdWdpbhIkCgdoYXJuZXNzGAIgASgLMhMucm9sbG1lc2gudjEuUGx1Z2luEiQKB3J1bnRpbWUYAyABKAsyEy5yb2xsbWVzaC52MS5QbHVnaW4SIQoFbW9kZWwYBCABKAsyEi5yb2xsbWVzaC52MS5Nb2RlbBInCghzYW1wbGluZxgFIAEoCzIVLnJvbGxtZXNoLnYxLlNhbXBsaW5nEiMKBmxpbWl0cxgGIAEoCzITLnJvbGxtZXNoLnYxLkxpbWl0cxIlCgdyZXRyaWVzGAcgASgLMhQucm9sbG1lc2gudjEuUmV0cmllcxIfCgRmZWVkGAggASgLMhEucm9sbG1lc2gudjEuRmVlZBIYCgtjb25jdXJyZW5jeRgJIAEoDUgAiAEBEgwKBHNlZWQYCiABKAQSKQoHc2FuZGJveBgLIAEoCzIYLnJvbGxtZXNoLnYxLlNhbmRib3hTcGVjEiEKBWp1ZGdlGAwgASgLMhIucm9sbG1lc2gudjEuTW9kZWwSNAoHcmV3YXJkcxgNIAMoCzIjLnJvbGxtZXNoLnYxLlJ1bkNvbmZpZy5SZXdhcmRzRW50cnkSNAoHbWV0cmljcxgOIAMoCzIjLnJvbGxtZXNoLnYxLlJ1bkNvbmZpZy5NZXRyaWNzRW50cnkSOgoKaW50ZXJjZXB0cxgPIAMoCzImLnJvbGxtZXNoLnYxLlJ1bkNvbmZpZy5JbnRlcmNlcHRzRW50cnkSMAoFc3RvcHMYECADKAsyIS5yb2xsbWVzaC52MS5SdW5Db25maWcuU3RvcHNFbnRyeRIsCgNtaXgYESADKAsyHy5yb2xsbWVzaC52MS5SdW5Db25maWcuTWl4RW50cnkSKwoKYWR2YW50YWdlcxgSIAEoDjIXLnJvbGxtZXNoLnYxLkFkdmFudGFnZXMSGgoNbWF4X3N0YWxlbmVzcxgTIAEoDUgBiAEBEiEKBHBsYXkYFCABKAsyEy5yb2xsbWVzaC52MS5QbHVnaW4SMAoFc2VhdHMYFSADKAsyIS5yb2xsbWVzaC52MS5SdW5Db25maWcuU2VhdHNFbnRyeRpICgxSZXdhcmRzRW50cnkSCwoDa2V5GAEgASgJEicKBXZhbHVlGAIgASgLMhgucm9sbG1lc2gudjEuSG9va1NldHRpbmc6AjgBGkgKDE1ldHJpY3NFbnRyeRILCgNrZXkYASABKAkSJwoFdmFsdWUYAiABKAsyGC5yb2xsbWVzaC52MS5Ib29rU2V0dGluZzoCOAEaSwoPSW50ZXJjZXB0c0VudHJ5EgsKA2tleRgBIAEoCRInCgV2YWx1ZRgCIAEoCzIYLnJvbGxtZXNoLnYxLkhvb2tTZXR0aW5nOgI4ARpGCgpTdG9wc0VudHJ5EgsKA2tleRgBIAEoCRInCgV2YWx1ZRgCIAEoCzIYLnJvbGxtZXNoLnYxLkhvb2tTZXR0aW5nOgI4ARo+CghNaXhFbnRyeRILCgNrZXkYASABKAkSIQoFdmFsdWUYAiABKAsyEi5yb2xsbWVzaC52MS5TaGFyZToCOAEaPwoKU2VhdHNFbnRyeRILCgNrZXkYASABKAkSIAoFdmFsdWUYAiABKAsyES5yb2xsbWVzaC52MS5TZWF0OgI4AUIOCgxfY29uY3VycmVuY3lCEAoOX21heF9zdGFsZW5lc3MiwwEKBFNlYXQSJAoHaGFybmVzcxgBIAEoCzITLnJvbGxtZXNoLnYxLlBsdWdpbhIhCgVtb2RlbBgCIAEoCzISLnJvbGxtZXNoLnYxLk1vZGVsEicKCHNhbXBsaW5nGAMgASgLMhUucm9sbG1lc2gudjEuU2FtcGxpbmcSIwoGbGltaXRzGAQgASgLMhMucm9sbG1lc2gudjEuTGltaXRzEhYKCXRyYWluYWJsZRgFIAEoCEgAiAEBQgwKCl90cmFpbmFibGUiTQoFU2hhcmUSJAoHdGFza3NldBgBIAEoCzITLnJvbGxtZXNoLnYxLlBsdWdpbhITCgZ3ZWlnaHQYAiABKAFIAIgBAUIJCgdfd2VpZ2h0Is0CCgVNb2RlbBIMCgRuYW1lGAEgASgJEg4KBmVuZ2luZRgCIAEoCRIRCgllbmRwb2ludHMYAyADKAkSEwoLYXBpX2tleV9lbnYYBCABKAkSFwoPZXh0cmFfYm9keV9qc29uGAUgASgJEhIKCnNraXBfY2hlY2sYBiABKAgSEQoJdG9rZW5pemVyGAcgASgJEhAKCHJlbmRlcmVyGAggASgJEhUKDWNoYXRfdGVtcGxhdGUYCSABKAkSGgoSdGVtcGxhdGVfYXJnc19qc29uGAogASgJEhYKDmtlZXBfcmVhc29uaW5nGAsgASgIEi4KDGxvZ3Byb2Jfa2luZBgMIAEoDjIYLnJvbGxtZXNoLnYxLkxvZ3Byb2JLaW5kEhYKDnJvdXRlZF9leHBlcnRzGA0gASgIEhkKEWV4cGVydHNfcGVyX3Rva2VuGA4gASgNInAKB1JldHJpZXMSEQoEY2FsbBgBIAEoDUgAiAEBEhQKB2VwaXNvZGUYAiABKA1IAYgBARInCgVraW5kcxgDIAMoDjIYLnJvbGxtZXNoLnYxLkZhaWx1cmVLaW5kQgcKBV9jYWxsQgoKCF9lcGlzb2RlIsgBCgRGZWVkEiEKBXNwbGl0GAEgASgOMhIucm9sbG1lc2gudjEuU3BsaXQSEgoFdGFza3MYAiABKARIAIgBARIXCgpncm91cF9zaXplGAMgASgNSAGIAQESDwoHc2h1ZmZsZRgEIAEoCBIfChJtYXhfdW5hY2tlZF9ncm91cHMYBSABKA1IAogBARIOCgZyZXBlYXQYBiABKAhCCAoGX3Rhc2tzQg0KC19ncm91cF9zaXplQhUKE19tYXhfdW5hY2tlZF9ncm91cHMitgEKCUZlZWRTdGF0ZRIQCghwb3NpdGlvbhgBIAEoBBI0CgdjdXJzb3JzGAIgAygLMiMucm9sbG1lc2gudjEuRmVlZFN0YXRlLkN1cnNvcnNFbnRyeRINCgVlbmRlZBgDIAEoCBINCgVlcnJvchgEIAEoCRpDCgxDdXJzb3JzRW50cnkSCwoDa2V5GAEgASgJEiIKBXZhbHVlGAIgASgLMhMucm9sbG1lc2gudjEuQ3Vyc29yOgI4ASJJCgZDdXJzb3ISDQoFdGFrZW4YASABKAQSDgoGcGFzc2VzGAIgASgEEg4KBm9mZnNldBgDIAEoBBIQCghsYXN0X2tleRgEIAEoCSpqCgpBZHZhbnRhZ2VzEhoKFkFEVkFOVEFHRVNfVU5TUEVDSUZJRUQQABITCg9BRFZBTlRBR0VTX01FQU4QARIWChJBRFZBTlRBR0VTX1pfU0NPUkUQAhITCg9BRFZBTlRBR0VTX05PTkUQA2IGcHJvdG8z", [file_rollmesh_v1_task, file_rollmesh_v1_trace]);
 
 /**
  * @generated from message rollmesh.v1.Run
@@ -274,6 +274,20 @@ export type RunConfig = Message<"rollmesh.v1.RunConfig"> & {
    * @generated from field: optional uint32 max_staleness = 19;
    */
   maxStaleness?: number | undefined;
+
+  /**
+   * Plays every task, such as "best-of-n". A task that has its own `play` is refused.
+   *
+   * @generated from field: rollmesh.v1.Plugin play = 20;
+   */
+  play?: Plugin | undefined;
+
+  /**
+   * By the names that the tasks or the play give them.
+   *
+   * @generated from field: map<string, rollmesh.v1.Seat> seats = 21;
+   */
+  seats: { [key: string]: Seat };
 };
 
 /**
@@ -282,6 +296,56 @@ export type RunConfig = Message<"rollmesh.v1.RunConfig"> & {
  */
 export const RunConfigSchema: GenMessage<RunConfig> = /*@__PURE__*/
   messageDesc(file_rollmesh_v1_run, 2);
+
+/**
+ * Who sits in one seat of each episode.
+ *
+ * @generated from message rollmesh.v1.Seat
+ */
+export type Seat = Message<"rollmesh.v1.Seat"> & {
+  /**
+   * Default: the task's choice for the seat, or else the run's.
+   *
+   * @generated from field: rollmesh.v1.Plugin harness = 1;
+   */
+  harness?: Plugin | undefined;
+
+  /**
+   * Default: the policy. With no endpoints, it is another model of the policy's server.
+   *
+   * @generated from field: rollmesh.v1.Model model = 2;
+   */
+  model?: Model | undefined;
+
+  /**
+   * It overrides the run's, which a seat with another model than the policy does not get.
+   *
+   * @generated from field: rollmesh.v1.Sampling sampling = 3;
+   */
+  sampling?: Sampling | undefined;
+
+  /**
+   * It overrides the run's.
+   *
+   * @generated from field: rollmesh.v1.Limits limits = 4;
+   */
+  limits?: Limits | undefined;
+
+  /**
+   * Whether its traces give samples and advantages, and its model follows the run's pauses
+   * and versions. Default: the task's choice on the policy, and false on another model.
+   *
+   * @generated from field: optional bool trainable = 5;
+   */
+  trainable?: boolean | undefined;
+};
+
+/**
+ * Describes the message rollmesh.v1.Seat.
+ * Use `create(SeatSchema)` to create a new message.
+ */
+export const SeatSchema: GenMessage<Seat> = /*@__PURE__*/
+  messageDesc(file_rollmesh_v1_run, 3);
 
 /**
  * One taskset of a mix.
@@ -307,7 +371,7 @@ export type Share = Message<"rollmesh.v1.Share"> & {
  * Use `create(ShareSchema)` to create a new message.
  */
 export const ShareSchema: GenMessage<Share> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_run, 3);
+  messageDesc(file_rollmesh_v1_run, 4);
 
 /**
  * @generated from message rollmesh.v1.Model
@@ -421,7 +485,7 @@ export type Model = Message<"rollmesh.v1.Model"> & {
  * Use `create(ModelSchema)` to create a new message.
  */
 export const ModelSchema: GenMessage<Model> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_run, 4);
+  messageDesc(file_rollmesh_v1_run, 5);
 
 /**
  * @generated from message rollmesh.v1.Retries
@@ -454,7 +518,7 @@ export type Retries = Message<"rollmesh.v1.Retries"> & {
  * Use `create(RetriesSchema)` to create a new message.
  */
 export const RetriesSchema: GenMessage<Retries> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_run, 5);
+  messageDesc(file_rollmesh_v1_run, 6);
 
 /**
  * How a run feeds itself from its tasksets. Its groups are named "feed-0", "feed-1" and on.
@@ -507,7 +571,7 @@ export type Feed = Message<"rollmesh.v1.Feed"> & {
  * Use `create(FeedSchema)` to create a new message.
  */
 export const FeedSchema: GenMessage<Feed> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_run, 6);
+  messageDesc(file_rollmesh_v1_run, 7);
 
 /**
  * @generated from message rollmesh.v1.FeedState
@@ -546,7 +610,7 @@ export type FeedState = Message<"rollmesh.v1.FeedState"> & {
  * Use `create(FeedStateSchema)` to create a new message.
  */
 export const FeedStateSchema: GenMessage<FeedState> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_run, 7);
+  messageDesc(file_rollmesh_v1_run, 8);
 
 /**
  * How far a feed has read one taskset.
@@ -588,7 +652,7 @@ export type Cursor = Message<"rollmesh.v1.Cursor"> & {
  * Use `create(CursorSchema)` to create a new message.
  */
 export const CursorSchema: GenMessage<Cursor> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_run, 8);
+  messageDesc(file_rollmesh_v1_run, 9);
 
 /**
  * How a trace's reward is compared with those of its seat's scored traces in the group.

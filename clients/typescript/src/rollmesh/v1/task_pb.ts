@@ -14,16 +14,16 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rollmesh/v1/task.proto.
  */
 export const file_rollmesh_v1_task: GenFile = /*@__PURE__*/
-  fileDesc("ChZyb2xsbWVzaC92MS90YXNrLnByb3RvEgtyb2xsbWVzaC52MSJACgZQbHVnaW4SCgoCaWQYASABKAkSFQoNc2V0dGluZ3NfanNvbhgCIAEoCRITCgtzb3VyY2VfaGFzaBgDIAEoCSKpBAoEVGFzaxILCgNrZXkYASABKAkSDwoHdGFza3NldBgCIAEoCRITCgtzb3VyY2VfaGFzaBgDIAEoCRISCgpjbGFzc19uYW1lGAQgASgJEhEKCWRhdGFfanNvbhgFIAEoCRIkCgZwcm9tcHQYBiADKAsyFC5yb2xsbWVzaC52MS5NZXNzYWdlEiAKBWhvb2tzGAcgAygLMhEucm9sbG1lc2gudjEuSG9vaxIjCgZsaW1pdHMYCCABKAsyEy5yb2xsbWVzaC52MS5MaW1pdHMSDQoFaW1hZ2UYCSABKAkSDQoFZmxvb3IYCiABKAESIwoFbGFyZ2UYCyABKAsyFC5yb2xsbWVzaC52MS5CbG9iUmVmEiEKBWJ1aWxkGAwgASgLMhIucm9sbG1lc2gudjEuQnVpbGQSKQoHc2FuZGJveBgNIAEoCzIYLnJvbGxtZXNoLnYxLlNhbmRib3hTcGVjEigKBXBhdGNoGA4gASgLMhkucm9sbG1lc2gudjEuUGF0Y2hDYXB0dXJlEhEKCWFydGlmYWN0cxgPIAMoCRIVCg1jbGVhbl9ncmFkaW5nGBAgASgIEigKCmZvbGxvd191cHMYESADKAsyFC5yb2xsbWVzaC52MS5NZXNzYWdlEg4KBnNraWxscxgSIAMoCRIpCg5yZWNvcmRlZF90b29scxgTIAMoCzIRLnJvbGxtZXNoLnYxLlRvb2wSEAoIbWl4X25hbWUYFCABKAkiKwoFQnVpbGQSEgoKZG9ja2VyZmlsZRgBIAEoCRIOCgZkaWdlc3QYAiABKAkiNwoMUGF0Y2hDYXB0dXJlEhIKCnJlcG9zaXRvcnkYASABKAkSEwoLYmFzZV9jb21taXQYAiABKAkitAIKC1NhbmRib3hTcGVjEhEKBGNwdXMYASABKAFIAIgBARIWCgltZW1vcnlfbWIYAiABKA1IAYgBARIWCglwcm9jZXNzZXMYAyABKA1IAogBARIRCgRncHVzGAQgASgNSAOIAQESDAoEdXNlchgFIAEoCRIPCgd3b3JrZGlyGAYgASgJEi4KA2VudhgHIAMoCzIhLnJvbGxtZXNoLnYxLlNhbmRib3hTcGVjLkVudkVudHJ5Eg8KB25ldHdvcmsYCCADKAkSFQoNc2V0dXBfbmV0d29yaxgJIAMoCRoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQgcKBV9jcHVzQgwKCl9tZW1vcnlfbWJCDAoKX3Byb2Nlc3Nlc0IHCgVfZ3B1cyLHAQoESG9vaxIMCgRuYW1lGAEgASgJEiMKBGtpbmQYAiABKA4yFS5yb2xsbWVzaC52MS5Ib29rS2luZBIUCgx1c2VzX3NhbmRib3gYAyABKAgSEAoIYmxvY2tpbmcYBCABKAgSEgoKdXNlc19qdWRnZRgFIAEoCBIlCgdzdWJqZWN0GAYgASgOMhQucm9sbG1lc2gudjEuU3ViamVjdBIpCgdzZXR0aW5nGAcgASgLMhgucm9sbG1lc2gudjEuSG9va1NldHRpbmcieAoLSG9va1NldHRpbmcSEAoIZnVuY3Rpb24YASABKAkSEwoGd2VpZ2h0GAIgASgBSACIAQESFQoIcHJpb3JpdHkYAyABKAFIAYgBARITCgtzb3VyY2VfaGFzaBgEIAEoCUIJCgdfd2VpZ2h0QgsKCV9wcmlvcml0eSLwAgoGTGltaXRzEhIKBXR1cm5zGAEgASgNSACIAQESEwoGdG9rZW5zGAIgASgNSAGIAQESFAoHY29udGV4dBgDIAEoDUgCiAEBEhQKB3NlY29uZHMYBCABKAFIA4gBARIaCg1tb2RlbF9zZWNvbmRzGAUgASgBSASIAQESGQoMaG9va19zZWNvbmRzGAYgASgBSAWIAQESHAoPc2NvcmluZ19zZWNvbmRzGAcgASgBSAaIAQESGwoOb3V0YWdlX3NlY29uZHMYCCABKAFIB4gBARIYCgthcnRpZmFjdF9tYhgJIAEoDUgIiAEBQggKBl90dXJuc0IJCgdfdG9rZW5zQgoKCF9jb250ZXh0QgoKCF9zZWNvbmRzQhAKDl9tb2RlbF9zZWNvbmRzQg8KDV9ob29rX3NlY29uZHNCEgoQX3Njb3Jpbmdfc2Vjb25kc0IRCg9fb3V0YWdlX3NlY29uZHNCDgoMX2FydGlmYWN0X21iKr8BCghIb29rS2luZBIZChVIT09LX0tJTkRfVU5TUEVDSUZJRUQQABITCg9IT09LX0tJTkRfU0VUVVAQARIWChJIT09LX0tJTkRfRklOQUxJWkUQAhIUChBIT09LX0tJTkRfUkVXQVJEEAMSFAoQSE9PS19LSU5EX01FVFJJQxAEEhcKE0hPT0tfS0lORF9JTlRFUkNFUFQQBRISCg5IT09LX0tJTkRfU1RPUBAGEhIKDkhPT0tfS0lORF9UT09MEAcqdwoHU3ViamVjdBIXChNTVUJKRUNUX1VOU1BFQ0lGSUVEEAASEQoNU1VCSkVDVF9UUkFDRRABEhMKD1NVQkpFQ1RfUkVRVUVTVBACEhQKEFNVQkpFQ1RfUkVTUE9OU0UQAxIVChFTVUJKRUNUX1RPT0xfQ0FMTBAEKj8KBVNwbGl0EhUKEVNQTElUX1VOU1BFQ0lGSUVEEAASDwoLU1BMSVRfVFJBSU4QARIOCgpTUExJVF9FVkFMEAJiBnByb3RvMw", [file_rollmesh_v1_trace]);
+  fileDesc("ChZyb2xsbWVzaC92MS90YXNrLnByb3RvEgtyb2xsbWVzaC52MSJACgZQbHVnaW4SCgoCaWQYASABKAkSFQoNc2V0dGluZ3NfanNvbhgCIAEoCRITCgtzb3VyY2VfaGFzaBgDIAEoCSKvBQoEVGFzaxILCgNrZXkYASABKAkSDwoHdGFza3NldBgCIAEoCRITCgtzb3VyY2VfaGFzaBgDIAEoCRISCgpjbGFzc19uYW1lGAQgASgJEhEKCWRhdGFfanNvbhgFIAEoCRIkCgZwcm9tcHQYBiADKAsyFC5yb2xsbWVzaC52MS5NZXNzYWdlEiAKBWhvb2tzGAcgAygLMhEucm9sbG1lc2gudjEuSG9vaxIjCgZsaW1pdHMYCCABKAsyEy5yb2xsbWVzaC52MS5MaW1pdHMSDQoFaW1hZ2UYCSABKAkSDQoFZmxvb3IYCiABKAESIwoFbGFyZ2UYCyABKAsyFC5yb2xsbWVzaC52MS5CbG9iUmVmEiEKBWJ1aWxkGAwgASgLMhIucm9sbG1lc2gudjEuQnVpbGQSKQoHc2FuZGJveBgNIAEoCzIYLnJvbGxtZXNoLnYxLlNhbmRib3hTcGVjEigKBXBhdGNoGA4gASgLMhkucm9sbG1lc2gudjEuUGF0Y2hDYXB0dXJlEhEKCWFydGlmYWN0cxgPIAMoCRIVCg1jbGVhbl9ncmFkaW5nGBAgASgIEigKCmZvbGxvd191cHMYESADKAsyFC5yb2xsbWVzaC52MS5NZXNzYWdlEg4KBnNraWxscxgSIAMoCRIpCg5yZWNvcmRlZF90b29scxgTIAMoCzIRLnJvbGxtZXNoLnYxLlRvb2wSEAoIbWl4X25hbWUYFCABKAkSKwoFc2VhdHMYFSADKAsyHC5yb2xsbWVzaC52MS5UYXNrLlNlYXRzRW50cnkSDgoGbWludGVkGBYgASgIGkcKClNlYXRzRW50cnkSCwoDa2V5GAEgASgJEigKBXZhbHVlGAIgASgLMhkucm9sbG1lc2gudjEuU2VhdERlZmF1bHRzOgI4ASJbCgxTZWF0RGVmYXVsdHMSJAoHaGFybmVzcxgBIAEoCzITLnJvbGxtZXNoLnYxLlBsdWdpbhIRCgl0cmFpbmFibGUYAiABKAgSEgoKdXNlc19qdWRnZRgDIAEoCCIrCgVCdWlsZBISCgpkb2NrZXJmaWxlGAEgASgJEg4KBmRpZ2VzdBgCIAEoCSI3CgxQYXRjaENhcHR1cmUSEgoKcmVwb3NpdG9yeRgBIAEoCRITCgtiYXNlX2NvbW1pdBgCIAEoCSK0AgoLU2FuZGJveFNwZWMSEQoEY3B1cxgBIAEoAUgAiAEBEhYKCW1lbW9yeV9tYhgCIAEoDUgBiAEBEhYKCXByb2Nlc3NlcxgDIAEoDUgCiAEBEhEKBGdwdXMYBCABKA1IA4gBARIMCgR1c2VyGAUgASgJEg8KB3dvcmtkaXIYBiABKAkSLgoDZW52GAcgAygLMiEucm9sbG1lc2gudjEuU2FuZGJveFNwZWMuRW52RW50cnkSDwoHbmV0d29yaxgIIAMoCRIVCg1zZXR1cF9uZXR3b3JrGAkgAygJGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCBwoFX2NwdXNCDAoKX21lbW9yeV9tYkIMCgpfcHJvY2Vzc2VzQgcKBV9ncHVzIuoBCgRIb29rEgwKBG5hbWUYASABKAkSIwoEa2luZBgCIAEoDjIVLnJvbGxtZXNoLnYxLkhvb2tLaW5kEhQKDHVzZXNfc2FuZGJveBgDIAEoCBIQCghibG9ja2luZxgEIAEoCBISCgp1c2VzX2p1ZGdlGAUgASgIEiUKB3N1YmplY3QYBiABKA4yFC5yb2xsbWVzaC52MS5TdWJqZWN0EikKB3NldHRpbmcYByABKAsyGC5yb2xsbWVzaC52MS5Ib29rU2V0dGluZxIhCgRwbGF5GAggASgLMhMucm9sbG1lc2gudjEuUGx1Z2luIngKC0hvb2tTZXR0aW5nEhAKCGZ1bmN0aW9uGAEgASgJEhMKBndlaWdodBgCIAEoAUgAiAEBEhUKCHByaW9yaXR5GAMgASgBSAGIAQESEwoLc291cmNlX2hhc2gYBCABKAlCCQoHX3dlaWdodEILCglfcHJpb3JpdHki8AIKBkxpbWl0cxISCgV0dXJucxgBIAEoDUgAiAEBEhMKBnRva2VucxgCIAEoDUgBiAEBEhQKB2NvbnRleHQYAyABKA1IAogBARIUCgdzZWNvbmRzGAQgASgBSAOIAQESGgoNbW9kZWxfc2Vjb25kcxgFIAEoAUgEiAEBEhkKDGhvb2tfc2Vjb25kcxgGIAEoAUgFiAEBEhwKD3Njb3Jpbmdfc2Vjb25kcxgHIAEoAUgGiAEBEhsKDm91dGFnZV9zZWNvbmRzGAggASgBSAeIAQESGAoLYXJ0aWZhY3RfbWIYCSABKA1ICIgBAUIICgZfdHVybnNCCQoHX3Rva2Vuc0IKCghfY29udGV4dEIKCghfc2Vjb25kc0IQCg5fbW9kZWxfc2Vjb25kc0IPCg1faG9va19zZWNvbmRzQhIKEF9zY29yaW5nX3NlY29uZHNCEQoPX291dGFnZV9zZWNvbmRzQg4KDF9hcnRpZmFjdF9tYirrAQoISG9va0tpbmQSGQoVSE9PS19LSU5EX1VOU1BFQ0lGSUVEEAASEwoPSE9PS19LSU5EX1NFVFVQEAESFgoSSE9PS19LSU5EX0ZJTkFMSVpFEAISFAoQSE9PS19LSU5EX1JFV0FSRBADEhQKEEhPT0tfS0lORF9NRVRSSUMQBBIXChNIT09LX0tJTkRfSU5URVJDRVBUEAUSEgoOSE9PS19LSU5EX1NUT1AQBhISCg5IT09LX0tJTkRfVE9PTBAHEhIKDkhPT0tfS0lORF9QTEFZEAgSFgoSSE9PS19LSU5EX1NPTFVUSU9OEAkqdwoHU3ViamVjdBIXChNTVUJKRUNUX1VOU1BFQ0lGSUVEEAASEQoNU1VCSkVDVF9UUkFDRRABEhMKD1NVQkpFQ1RfUkVRVUVTVBACEhQKEFNVQkpFQ1RfUkVTUE9OU0UQAxIVChFTVUJKRUNUX1RPT0xfQ0FMTBAEKj8KBVNwbGl0EhUKEVNQTElUX1VOU1BFQ0lGSUVEEAASDwoLU1BMSVRfVFJBSU4QARIOCgpTUExJVF9FVkFMEAJiBnByb3RvMw", [file_rollmesh_v1_trace]);
 
 /**
- * A taskset, harness or runtime, with its settings.
+ * A taskset, harness, runtime or play, with its settings.
  *
  * @generated from message rollmesh.v1.Plugin
  */
 export type Plugin = Message<"rollmesh.v1.Plugin"> & {
   /**
-   * An installed id. A taskset or harness may also be a path that its service can read:
+   * An installed id. All but a runtime may also be a path that its service can read:
    * `file.py`, `file.py:name`, or for a taskset a data file.
    *
    * @generated from field: string id = 1;
@@ -195,6 +195,21 @@ export type Task = Message<"rollmesh.v1.Task"> & {
    * @generated from field: string mix_name = 20;
    */
   mixName: string;
+
+  /**
+   * Those that its `play` may use. Default: one, named "agent".
+   *
+   * @generated from field: map<string, rollmesh.v1.SeatDefaults> seats = 21;
+   */
+  seats: { [key: string]: SeatDefaults };
+
+  /**
+   * A `play` made it, of another class than the episode's task. It needs no prompt or
+   * reward, and the run plugs no hook into it.
+   *
+   * @generated from field: bool minted = 22;
+   */
+  minted: boolean;
 };
 
 /**
@@ -203,6 +218,39 @@ export type Task = Message<"rollmesh.v1.Task"> & {
  */
 export const TaskSchema: GenMessage<Task> = /*@__PURE__*/
   messageDesc(file_rollmesh_v1_task, 1);
+
+/**
+ * What a task says of a seat. `RunConfig.seats` overrides it.
+ *
+ * @generated from message rollmesh.v1.SeatDefaults
+ */
+export type SeatDefaults = Message<"rollmesh.v1.SeatDefaults"> & {
+  /**
+   * Default: the run's.
+   *
+   * @generated from field: rollmesh.v1.Plugin harness = 1;
+   */
+  harness?: Plugin | undefined;
+
+  /**
+   * @generated from field: bool trainable = 2;
+   */
+  trainable: boolean;
+
+  /**
+   * Its model is the run's judge, and not the policy.
+   *
+   * @generated from field: bool uses_judge = 3;
+   */
+  usesJudge: boolean;
+};
+
+/**
+ * Describes the message rollmesh.v1.SeatDefaults.
+ * Use `create(SeatDefaultsSchema)` to create a new message.
+ */
+export const SeatDefaultsSchema: GenMessage<SeatDefaults> = /*@__PURE__*/
+  messageDesc(file_rollmesh_v1_task, 2);
 
 /**
  * A Dockerfile, whose folder is the build's context.
@@ -230,7 +278,7 @@ export type Build = Message<"rollmesh.v1.Build"> & {
  * Use `create(BuildSchema)` to create a new message.
  */
 export const BuildSchema: GenMessage<Build> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_task, 2);
+  messageDesc(file_rollmesh_v1_task, 3);
 
 /**
  * @generated from message rollmesh.v1.PatchCapture
@@ -256,7 +304,7 @@ export type PatchCapture = Message<"rollmesh.v1.PatchCapture"> & {
  * Use `create(PatchCaptureSchema)` to create a new message.
  */
 export const PatchCaptureSchema: GenMessage<PatchCapture> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_task, 3);
+  messageDesc(file_rollmesh_v1_task, 4);
 
 /**
  * What a sandbox is given. A runtime refuses what it cannot give.
@@ -333,7 +381,7 @@ export type SandboxSpec = Message<"rollmesh.v1.SandboxSpec"> & {
  * Use `create(SandboxSpecSchema)` to create a new message.
  */
 export const SandboxSpecSchema: GenMessage<SandboxSpec> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_task, 4);
+  messageDesc(file_rollmesh_v1_task, 5);
 
 /**
  * A function of a task's class, or one that the run plugs in.
@@ -381,6 +429,13 @@ export type Hook = Message<"rollmesh.v1.Hook"> & {
    * @generated from field: rollmesh.v1.HookSetting setting = 7;
    */
   setting?: HookSetting | undefined;
+
+  /**
+   * Present if this is `RunConfig.play`.
+   *
+   * @generated from field: rollmesh.v1.Plugin play = 8;
+   */
+  play?: Plugin | undefined;
 };
 
 /**
@@ -388,7 +443,7 @@ export type Hook = Message<"rollmesh.v1.Hook"> & {
  * Use `create(HookSchema)` to create a new message.
  */
 export const HookSchema: GenMessage<Hook> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_task, 5);
+  messageDesc(file_rollmesh_v1_task, 6);
 
 /**
  * Adds a hook to each task of a run, or changes the task's hook of the same name.
@@ -431,7 +486,7 @@ export type HookSetting = Message<"rollmesh.v1.HookSetting"> & {
  * Use `create(HookSettingSchema)` to create a new message.
  */
 export const HookSettingSchema: GenMessage<HookSetting> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_task, 6);
+  messageDesc(file_rollmesh_v1_task, 7);
 
 /**
  * An agent that reaches one of the first four is stopped and scored. The next four guard
@@ -478,7 +533,8 @@ export type Limits = Message<"rollmesh.v1.Limits"> & {
   modelSeconds?: number | undefined;
 
   /**
-   * Each of `setup`, `finalize`, and capturing a patch or the artifacts. Default 600.
+   * Each of `setup`, `finalize`, capturing a patch or the artifacts, and each stretch in
+   * which `play` waits for no agent. Default 600.
    *
    * @generated from field: optional double hook_seconds = 6;
    */
@@ -512,7 +568,7 @@ export type Limits = Message<"rollmesh.v1.Limits"> & {
  * Use `create(LimitsSchema)` to create a new message.
  */
 export const LimitsSchema: GenMessage<Limits> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_task, 7);
+  messageDesc(file_rollmesh_v1_task, 8);
 
 /**
  * @generated from enum rollmesh.v1.HookKind
@@ -559,6 +615,20 @@ export enum HookKind {
    * @generated from enum value: HOOK_KIND_TOOL = 7;
    */
   TOOL = 7,
+
+  /**
+   * It decides which agents play, on what, and in which order.
+   *
+   * @generated from enum value: HOOK_KIND_PLAY = 8;
+   */
+  PLAY = 8,
+
+  /**
+   * It gives the replies of a run on the "solution" engine.
+   *
+   * @generated from enum value: HOOK_KIND_SOLUTION = 9;
+   */
+  SOLUTION = 9,
 }
 
 /**

@@ -1,0 +1,1 @@
+"""The built-in ways to play, which suit any task."""
