@@ -10,6 +10,7 @@ from typing import Any
 
 from rollmesh.core import settings
 from rollmesh.core.errors import InputError
+from rollmesh.core.plugins import installed
 
 Flags = Mapping[tuple[str, str], Sequence[Any] | None]
 """The values given for each flag, by its spelling and the setting that it stands for."""
@@ -20,6 +21,7 @@ _PLUGGED = re.compile(r"(rewards|metrics|intercepts|stops)\.[^.]+")
 _SCOPE = re.compile(r"^(mix\.[^.]+\.(?=taskset\.)|seats\.[^.]+\.)")
 """What follows it is named as the run's own setting is."""
 _MIXED_TASKSET = re.compile(r"^(mix\.[^.]+)(\.taskset)?$")
+_SCHEME = re.compile(r"[\w-]+:(?=.)")
 _FREE_FORM = ("model.extra_body", "model.template_args", "judge.extra_body")
 _LISTS = (
     "model.endpoints",
@@ -115,11 +117,13 @@ def located(name: str, value: Any, folder: Path = Path()) -> Any:
     is_path = name in _PATHS or _PLUGGED.fullmatch(name.removesuffix(".function"))
     if not is_path or (name == "model.name" and not value.startswith("local:")):
         return value
-    scheme = next((each for each in ("local:", "hf:") if value.startswith(each)), "")
+    scheme = found[0] if (found := _SCHEME.match(value)) else ""
     file, separator, member = value.removeprefix(scheme).partition(".py:")
     path = folder / Path(file + separator[:-1]).expanduser()
-    # A bare id is an installed plugin, even beside a folder of the same name.
-    if not path.exists() or not (scheme or path.is_file() or name == "model.tokenizer"):
+    # An installed plugin's id means that plugin, even beside a folder of the same name.
+    may_be_folder = scheme or name in ("model.tokenizer", "taskset.source")
+    may_be_folder = may_be_folder or (name == "taskset.id" and value not in installed("taskset"))
+    if not (path.exists() if may_be_folder else path.is_file()):
         return value
     return f"{scheme}{path.resolve()}{separator[-1:]}{member}"
 

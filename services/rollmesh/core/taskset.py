@@ -65,9 +65,23 @@ def taskset(function: Callable[P, Iterable[Task]]) -> Taskset[P]:
     return Taskset(function)
 
 
-def is_data_source(id: str) -> bool:
-    """Whether a taskset's id names data, which the installed taskset "data" reads."""
-    return id.startswith("hf:") or Path(id).suffix.lower() in DATA_SUFFIXES
+def split_source(id: str) -> tuple[str, str]:
+    """The taskset that an id stands for, and the `source` that it is to read, if any."""
+    installed, (head, _, source) = plugins.installed("taskset"), id.partition(":")
+    if head in installed:
+        return head, source
+    if plugins.split_path(id)[0]:
+        return id, ""
+    if head == "hf" or Path(id).suffix.lower() in DATA_SUFFIXES:
+        return "data", id
+    if Path(id).is_dir():
+        return "harbor", id
+    if Path(id).suffix and not source:
+        kinds = ", ".join((".py", *DATA_SUFFIXES))
+        raise InputError(
+            f"{id} is not an installed taskset, and a file's name must end in {kinds}."
+        )
+    return head, source
 
 
 def load_taskset(id: str) -> Taskset[...]:

@@ -9,27 +9,21 @@ from contextlib import suppress
 from pathlib import Path
 
 from rollmesh import v1 as pb
-from rollmesh.core import packing, plugged, plugins, sources
+from rollmesh.core import packing, plugged, sources
 from rollmesh.core.errors import InputError
 from rollmesh.core.settings import json_object
 from rollmesh.core.task import Task
-from rollmesh.core.taskset import DATA_SUFFIXES, is_data_source, load_taskset
+from rollmesh.core.taskset import load_taskset, split_source
 
 MAX_SHUFFLED_TASKS = 1_000_000
 
 
 def describe(plugin: pb.Plugin) -> pb.Plugin:
-    id, settings_json = plugin.id, plugin.settings_json
-    if is_data_source(id):
+    id, source = split_source(plugin.id)
+    settings_json = plugin.settings_json
+    if source:
         settings = json_object(settings_json, "taskset.settings_json")
-        id, settings_json = "data", json.dumps(settings | {"source": id})
-    elif (
-        Path(id).suffix and not plugins.split_path(id)[0] and id not in plugins.installed("taskset")
-    ):
-        kinds = ", ".join((".py", *DATA_SUFFIXES))
-        raise InputError(
-            f"{id} is not an installed taskset, and a file's name must end in {kinds}."
-        )
+        settings_json = json.dumps(settings | {"source": source})
     taskset = load_taskset(id)
     checked = pb.Plugin(
         id=id, settings_json=taskset.parse_settings(settings_json).model_dump_json()

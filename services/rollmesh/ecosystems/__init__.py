@@ -1,0 +1,1 @@
+"""Tasksets that wrap other projects' tasks. Each is a plugin like any user's."""
