@@ -85,6 +85,25 @@ def test_a_pages_files_and_commands_run(shell, tmp_path, page, expected):
     assert [text for text in expected if text not in printed] == []
 
 
+def test_the_tutorial_can_be_followed(shell, tmp_path):
+    def printed(script, check=True):
+        return subprocess.run(
+            ["bash", "-ec", script], stdout=subprocess.PIPE, check=check, **shell
+        ).stdout
+
+    start, validate, evaluate = blocks("docs/tutorial.md", "sh")
+    assert "20 of 20 valid" in printed(start)
+    shell["cwd"] = folder = tmp_path / "shop"
+    for block in blocks("docs/tutorial.md", "python"):
+        (folder / block.split()[1]).write_text(block)
+    assert "6 of 6 valid" in printed(validate)
+    assert "reward    1.000" in printed("python careful.py")
+    assert "12 scored" in printed(evaluate)
+    task = folder / "refunds.py"
+    task.write_text(task.read_text().replace("self.refunded ==", "self.refunded <="))
+    assert "Doing nothing earns 1 of 1" in printed(validate, check=False)
+
+
 @needs_docker
 @pytest.mark.parametrize("carried", ["as a patch", "as an artifact"])
 def test_the_repository_in_an_image_is_graded(model, tmp_path, carried):

@@ -41,5 +41,8 @@ def test_an_installed_copy_evaluates(source, model, tokenizers, tmp_path):
     )
     assert json.loads(run(bin / "rollmesh", "eval", "arithmetic", *server).stdout)["scored"] == 100
     assert run(bin / "python", "-c", "import rollmesh_client, rollmesh.testing").returncode == 0
+    assert run(bin / "rollmesh", "init", "word-games").returncode == 0
+    assert run(bin / "pip", "install", "./word-games").returncode == 0
+    assert "20 of 20 valid" in run(bin / "rollmesh", "validate", "word-games").stdout
     refused = run(bin / "rollmesh", "eval", "arithmetic", "-m", "local:any")
     assert refused.returncode == 2 and 'pip install "rollmesh[local]"' in refused.stderr

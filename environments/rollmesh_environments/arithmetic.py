@@ -25,6 +25,10 @@ class Sum(rm.Task):
     def number_only(self, trace: rm.Trace) -> bool:
         return trace.last_reply.strip().isdecimal()
 
+    @rm.solution
+    def solution(self) -> str:
+        return str(self.answer)
+
 
 @rm.taskset
 def arithmetic(

@@ -27,6 +27,25 @@ AsJson = Annotated[bool, Option("--json", help="Print the summary as one object.
 Device = Annotated[str, Option(help="For the model: cpu, cuda, cuda:1 ...")]
 Dtype = Annotated[str, Option(help="For the model: float32, bfloat16 ...")]
 Texts = list[str] | None  # flags are lists so that giving one twice can be refused
+Taskset = Annotated[
+    str | None,
+    Argument(
+        metavar="TASKSET",
+        help="An installed id, ID:SOURCE, a .py file, a data file, hf:NAME or a Harbor folder.",
+    ),
+]
+Harness = Annotated[Texts, Option(metavar="ID", help="chat (default), bash, codex ... or a file.")]
+Runtime = Annotated[
+    Texts, Option(metavar="ID", help="docker, bwrap or subprocess. Default: what fits.")
+]
+Tasks = Annotated[Texts, Option("-n", "--tasks", metavar="N", help="Default: all.")]
+Concurrency = Annotated[
+    Texts, Option("-c", "--concurrency", metavar="N", help="Episodes at once. Default 64.")
+]
+Config = Annotated[list[Path] | None, Option(metavar="FILE.toml", help="A file of settings.")]
+Assignments = Annotated[
+    Texts, Option("--set", metavar="KEY=VALUE", help="Any setting, such as limits.turns=5.")
+]
 
 
 class Format(enum.StrEnum):
@@ -45,10 +64,7 @@ class Status(enum.StrEnum):
 
 @app.command("eval")
 def evaluate(
-    taskset: Annotated[
-        str | None,
-        Argument(metavar="TASKSET", help="An installed id, a .py file, a data file or hf:NAME."),
-    ] = None,
+    taskset: Taskset = None,
     model: Annotated[
         Texts, Option("-m", "--model", metavar="MODEL", help="Its name, or local:HF_NAME.")
     ] = None,
@@ -64,31 +80,21 @@ def evaluate(
     chat_template: Annotated[
         Texts, Option(metavar="FILE", help="A Jinja template, in place of the tokenizer's.")
     ] = None,
-    harness: Annotated[
-        Texts, Option(metavar="ID", help="chat (default), bash, pi, codex ... or a file.")
-    ] = None,
-    runtime: Annotated[
-        Texts, Option(metavar="ID", help="docker, bwrap or subprocess. Default: what fits.")
-    ] = None,
+    harness: Harness = None,
+    runtime: Runtime = None,
     play: Annotated[
         Texts, Option(metavar="ID", help="best-of-n, simulated-user ... or a file.")
     ] = None,
-    tasks: Annotated[Texts, Option("-n", "--tasks", metavar="N", help="Default: all.")] = None,
+    tasks: Tasks = None,
     group_size: Annotated[
         Texts, Option("-r", "--group-size", metavar="N", help="Episodes for each task. Default 1.")
     ] = None,
-    concurrency: Annotated[
-        Texts, Option("-c", "--concurrency", metavar="N", help="Episodes at once. Default 64.")
-    ] = None,
+    concurrency: Concurrency = None,
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="DIR", help="Default: runs/RUN_ID.")
     ] = None,
-    config: Annotated[
-        list[Path] | None, Option(metavar="FILE.toml", help="A file of settings.")
-    ] = None,
-    assignments: Annotated[
-        Texts, Option("--set", metavar="KEY=VALUE", help="Any setting, such as limits.turns=5.")
-    ] = None,
+    config: Config = None,
+    assignments: Assignments = None,
     pass_reward: PassReward = 1.0,
     server: Server = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in DIR.")] = False,
@@ -117,6 +123,48 @@ def evaluate(
     )
     job = evaluate.plan(given, output, server, resume=resume)
     raise typer.Exit(evaluate.evaluate(job, pass_reward, as_json=as_json))
+
+
+@app.command()
+def init(folder: Annotated[Path, Argument(metavar="NAME", help="Such as word-games.")]) -> None:
+    """Write a new taskset's package, with its test, into the folder NAME."""
+    from rollmesh.cli import init
+
+    init.init(folder)
+
+
+@app.command()
+def validate(
+    taskset: Taskset = None,
+    harness: Harness = None,
+    runtime: Runtime = None,
+    tasks: Tasks = None,
+    concurrency: Concurrency = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="DIR", help="Keep the episodes here.")
+    ] = None,
+    config: Config = None,
+    assignments: Assignments = None,
+    pass_reward: Annotated[
+        float | None, Option(help="Full marks. Default: the sum of a task's weights.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """With no model, check that a task's solution earns full marks, and doing nothing does not."""
+    from rollmesh.cli import options, validate
+
+    given = options.gather(
+        config or [],
+        assignments or [],
+        {
+            ("TASKSET", "taskset.id"): [taskset] if taskset else None,
+            ("--harness", "harness.id"): harness,
+            ("--runtime", "runtime.id"): runtime,
+            ("-n", "feed.tasks"): tasks,
+            ("-c", "concurrency"): concurrency,
+        },
+    )
+    raise typer.Exit(validate.validate(given, output, pass_reward, as_json=as_json))
 
 
 @app.command()

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -79,6 +79,11 @@ def summary_text(figures: Mapping[str, Any]) -> str:
     for failure in figures["failures"]:
         cause = f"{failure['count']:,} of kind {failure['kind']}, in {failure['phase']}"
         rows += [("failed", cause), ("", f"{failure['episode']}: {failure['message']}")]
+    return labelled(rows)
+
+
+def labelled(rows: Iterable[tuple[str, str]]) -> str:
+    """Those with no text are left out."""
     return "\n".join(f"{label:<10}{harmless(text)}" for label, text in rows if text)
 
 

@@ -22,6 +22,8 @@ KINDS = (
     "notice",
 )
 MAX_CAUSES = 20
+ROUNDING = 1e-9
+"""Weights such as 0.7 + 0.2 + 0.1 fall just short of their sum."""
 PHASES = tuple(field.name for field in pb.Timing.DESCRIPTOR.fields)
 
 
@@ -175,8 +177,7 @@ class Summary:
         self._groups.add(sum(rewards), len(rewards))
         for reward in rewards if group.mix_name else ():
             self._mix[group.mix_name].add(reward)
-        # Weights such as 0.7 + 0.2 + 0.1 fall just short of their sum.
-        misses = sum(reward < self._pass_reward - 1e-9 for reward in rewards)
+        misses = sum(reward < self._pass_reward - ROUNDING for reward in rewards)
         for k in {len(group.episodes), *(2**power for power in range(11))}:
             if k <= len(rewards):
                 self._passes[k].add(1 - math.comb(misses, k) / math.comb(len(rewards), k))

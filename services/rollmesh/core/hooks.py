@@ -16,6 +16,7 @@ INTERCEPTING_KINDS = frozenset({pb.HOOK_KIND_INTERCEPT, pb.HOOK_KIND_STOP})
 REQUEST_SUBJECTS = frozenset({pb.SUBJECT_TRACE, pb.SUBJECT_REQUEST})
 NOT_LIVE_KINDS = SCORING_KINDS | {pb.HOOK_KIND_SOLUTION}
 """Those for which a model's episode needs no task object."""
+NO_SOLUTION = "has no @solution to give its replies."
 
 _MARK = "__rollmesh_hook__"
 

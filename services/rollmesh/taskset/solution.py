@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import Failed, InputError, SandboxDied, SandboxOverran, explain
-from rollmesh.core.hooks import Hook
+from rollmesh.core.hooks import NO_SOLUTION, Hook
 from rollmesh.core.signatures import place_of
 from rollmesh.workers.hooks import Caller
 
 
 async def next_reply(caller: Caller, hooks: Sequence[Hook]) -> pb.Message:
     if not (hook := next((each for each in hooks if each.kind == pb.HOOK_KIND_SOLUTION), None)):
-        raise InputError(f"{type(caller.task).__name__} has no @solution to give its replies.")
+        raise InputError(f"{type(caller.task).__name__} {NO_SOLUTION}")
     try:
         given = await caller.call(hook)
     except (SandboxDied, SandboxOverran) as error:
