@@ -122,7 +122,8 @@ def test_a_stopped_evaluation_leaves_nothing_running_and_resumes(
     stall_after(model, 5)
     remote = ["--server", cluster.address("coordinator")] * how.endswith("server")
     arguments = ["eval", TASKS, *server, *remote, "-n4", "-r2", "-c1", "-o", "out", "--json"]
-    arguments += ["--runtime=subprocess", "--set=limits.model_seconds=5"]
+    # A server keeps the stalled call open, and tries it again only once it has timed out.
+    arguments += ["--runtime=subprocess", *["--set=limits.model_seconds=5"] * bool(remote)]
     with in_background(*arguments) as process:
         eventually(lambda: len(model.calls) == 6 and (remote or len(rows("out")) == 5))
         children = psutil.Process(process.pid).children(recursive=True)

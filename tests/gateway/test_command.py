@@ -113,7 +113,7 @@ PICTURE = [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAA
     [
         (f"{HARNESSES}:Twice", {"follow_ups": ["more"]}, "has follow-ups, which the harness"),
         ("chat", {"skills": ["."]}, "has skills"),
-        ("chat", {"prompt": [{"role": "user", "content": PICTURE}]}, "token engines do not take"),
+        ("chat", {"prompt": [{"role": "user", "content": PICTURE}]}, "no place for an image"),
     ],
 )
 def test_an_impossible_pairing_is_refused_before_any_episode(new_run, harness, fields, complaint):

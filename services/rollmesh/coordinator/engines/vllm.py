@@ -36,17 +36,22 @@ class VllmEngine(TokenEngine):
         self._without_token_route: set[str] = set()
 
     async def generate(self, endpoint: str, request: Request) -> Reply:
-        has_images = bool(request.prompt.images)
-        if has_images or endpoint not in self._without_token_route:
-            try:
-                return await self._by_token_route(endpoint, request)
-            except Refused as refusal:
-                if refusal.status not in (403, 404):
-                    raise
-                if has_images:
-                    fix = "Images need vLLM's token route: start it with --enable-scale-out."
-                    raise Refused(f"{refusal} {fix}") from None
-        reply = await self._by_completions(endpoint, request)
+        if endpoint in self._without_token_route and not request.prompt.images:
+            return await self._by_completions(endpoint, request)
+        try:
+            return await self._by_token_route(endpoint, request)
+        except Refused as refusal:
+            if refusal.status not in (403, 404):
+                raise
+            first = str(refusal)
+        if request.prompt.images:
+            fix = "Images need vLLM's token route: start it with --enable-scale-out."
+            raise Refused(f"{first} {fix}")
+        try:
+            reply = await self._by_completions(endpoint, request)
+        except Refused as refusal:
+            refusal.args = (f"{refusal} Before that: {first}",)
+            raise
         self._without_token_route.add(endpoint)  # not before: a wrong model's name is a 404 too
         return reply
 
