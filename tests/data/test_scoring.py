@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rollmesh.core.errors import InputError
-from rollmesh.taskset.data import symbolic
+from rollmesh.grading import symbolic
 from tests.data.loading import load, pairs, score
+from tests.grading.support import by_reference, script
+from tests.support.runs import assert_scored, play_all
 
 
 @pytest.fixture
@@ -37,10 +39,11 @@ def task_for(save):
     ],
     ids=lambda value: repr(value)[:20],
 )
-def test_replies_are_scored(task_for, scoring, answer, right, wrong):
+async def test_replies_are_scored(task_for, scoring, answer, right, wrong):
     task = task_for(answer, scoring=scoring)
     assert [score(task, reply) for reply in right] == [True] * len(right)
     assert [score(task, reply) for reply in wrong] == [False] * len(wrong)
+    assert score(task, await task.reference())
 
 
 @pytest.mark.parametrize(
@@ -62,6 +65,22 @@ def test_replies_are_scored(task_for, scoring, answer, right, wrong):
 def test_an_answer_that_nothing_matches_is_refused(task_for, scoring, answer, message):
     with pytest.raises(InputError, match=f"jsonl:1: .*{message}"):
         task_for(answer, scoring=scoring)
+
+
+def test_a_judge_compares_each_reply_with_the_rows_answers(save, new_run, model):
+    rows = [{"prompt": f"It is {name}.", "answer": ["Bond", "007"]} for name in ("007", "Q")]
+    taskset = {"id": str(save("qa.json", json.dumps(rows))), "scoring": "judge"}
+    script(model, lambda call: call.prompt, by_reference)
+    run = new_run(taskset=taskset, judge="judge")
+    assert [played.ended.reward for played in play_all(run, list(run.tasks(limit=2)))] == [1, 0]
+
+
+@pytest.mark.parametrize(("engine", "reward"), [("solution", 1), ("idle", 0)])
+def test_the_answer_is_the_solution(save, cluster, engine, reward):
+    taskset = {"id": str(save("qa.csv", "prompt,answer\na,x^{2}\n")), "scoring": "boxed"}
+    run = cluster.client.create_run(taskset=taskset, model={"engine": engine})
+    (played,) = play_all(run, list(run.tasks(limit=1)))
+    assert_scored(played, reward)
 
 
 def test_a_tolerance_is_exact_too(task_for):

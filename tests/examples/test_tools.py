@@ -11,7 +11,8 @@ from rollmesh import v1 as pb
 from rollmesh.testing import Answer
 from rollmesh_environments.deepwiki import LANGUAGES
 from rollmesh_environments.glossary import MEANINGS
-from rollmesh_environments.wiki_search import JUDGE_PROMPT, Wiki, read, wiki_search
+from rollmesh_environments.wiki_search import Wiki, read, wiki_search
+from tests.grading.support import by_reference
 from tests.support.mcp_servers import serving
 from tests.support.runs import assert_failed, assert_scored, play, play_all
 from tests.support.sandboxes import ISOLATING
@@ -86,16 +87,15 @@ def corpus(tmp_path):
 
 
 def test_wiki_search(new_run, model, corpus, tmp_path):
-    def script(query, verdicts=("INCORRECT", "**Correct.**")):
+    def script(query, judge=by_reference):
         def answer(call):
-            if call.messages[0] == ("system", JUDGE_PROMPT):
-                case = json.loads(call.prompt)
-                return verdicts[case["true_answer"] in case["reply"]]
+            if call.body.get("model") == "judge":
+                return judge(call)
             return last_text(call) if call.turn else use("search", query=query, limit=1)
 
         return answer
 
-    run = new_run(taskset={"id": "wiki-search", **corpus}, judge={"name": "judge"})
+    run = new_run(taskset={"id": "wiki-search", **corpus}, judge="judge", retries={"episode": 0})
     (task,) = run.tasks(limit=1)
     model.script = script('"Opening" of the bridges AND Orlen*')
     played = play(run, task)
@@ -108,8 +108,8 @@ def test_wiki_search(new_run, model, corpus, tmp_path):
     assert played.tool_results == [PASSAGES[2]["passage"]]
     assert_scored(played, 0)
 
-    model.script = script("Orlen", verdicts=["Perhaps correct"] * 2)
-    assert_failed(play(run, task), pb.FAILURE_KIND_TASK, pb.PHASE_SCORING, "cannot be read")
+    model.script = script("Orlen", judge=lambda call: "Perhaps correct")
+    assert_failed(play(run, task), pb.FAILURE_KIND_MODEL, pb.PHASE_SCORING, "cannot be read")
 
 
 async def test_wiki_search_reads_a_hugging_face_dataset(corpus, tmp_path, monkeypatch):

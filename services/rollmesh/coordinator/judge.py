@@ -52,6 +52,8 @@ class Judging:
         if self._model is None:
             raise Failed(pb.FAILURE_KIND_TASK, f"{call.hook} {NO_JUDGE}")
         began, graph, who = time.monotonic(), Graph(), f"The judge, asked by {call.hook}"
+        if call.HasField("reply"):  # no question: the asker says why it cannot use an answer
+            raise Failed(pb.FAILURE_KIND_MODEL, f"{who}: {call.reply.content}")
         try:
             check_ranges(call.sampling, "sampling.")
             history = graph.resolve(0, call.messages, ())

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from rollmesh import v1 as pb
-from rollmesh.core.errors import InputError
+from rollmesh.core.errors import InputError, printable
 
 Prompt = str | Sequence[pb.Message]
 
@@ -28,6 +28,15 @@ class Judge:
         self.unawaited.append(call := pb.JudgeCall(messages=[*first, *messages], sampling=sampling))
         return self._ask(call)
 
+    def reject(self, why: str) -> Coroutine[Any, Any, NoReturn]:
+        """Fails the episode as the judge's fault, which no `except` or `floor_errors` can undo."""
+        self.unawaited.append(call := pb.JudgeCall(reply=pb.Message(content=printable(why))))
+        return self._reject(call)
+
+    async def _reject(self, call: pb.JudgeCall) -> NoReturn:
+        await self._ask(call)
+        raise AssertionError("The coordinator ends the job instead of answering.")
+
     async def _ask(self, call: pb.JudgeCall) -> str:
         self.unawaited.pop()
         answered = await self._send(call)
@@ -45,3 +54,6 @@ class BlockingJudge:
     def ask(self, prompt: Prompt, *, system: str = "", sampling: pb.Sampling | None = None) -> str:
         asking = self._judge.ask(prompt, system=system, sampling=sampling)
         return asyncio.run_coroutine_threadsafe(asking, self._judge._loop).result()
+
+    def reject(self, why: str) -> NoReturn:
+        asyncio.run_coroutine_threadsafe(self._judge.reject(why), self._judge._loop).result()

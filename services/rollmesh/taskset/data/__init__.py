@@ -29,7 +29,7 @@ def data(
     system_prompt_column: str | None = None,
     system_prompt: str | None = None,
     answer_after: str | None = None,
-    scoring: Literal["exact", "boxed", "numeric", "math"] = "exact",
+    scoring: Literal["exact", "boxed", "numeric", "math", "judge"] = "exact",
     tolerance: Annotated[Decimal, pydantic.Field(ge=0)] | None = None,
     decimal_mark: Literal[".", ","] | None = None,
     hf_config: str | None = None,

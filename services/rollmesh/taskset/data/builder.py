@@ -7,9 +7,9 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from rollmesh.core.answers import parse_number
 from rollmesh.core.errors import InputError
 from rollmesh.core.packing import MAX_KEY_CHARS
+from rollmesh.grading import parse_number
 from rollmesh.taskset.data import cells
 from rollmesh.taskset.data.rows import Row
 from rollmesh.taskset.data.tasks import NumericQuestion, Question

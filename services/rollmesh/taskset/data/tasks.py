@@ -5,12 +5,13 @@ from typing import ClassVar
 
 import pydantic
 
-from rollmesh.core.answers import last_boxed, last_number, parse_number
 from rollmesh.core.errors import InputError
-from rollmesh.core.hooks import reward
+from rollmesh.core.hooks import reward, solution
+from rollmesh.core.judge import Judge
 from rollmesh.core.task import Task
 from rollmesh.core.trace import Trace
-from rollmesh.taskset.data import symbolic
+from rollmesh.grading import check_math, matches_reference, same_math
+from rollmesh.grading.answers import last_boxed, last_number, parse_number, unboxed
 
 
 class Question(Task):
@@ -37,6 +38,10 @@ class Question(Task):
             cls.check(alternative)
         return answer
 
+    @solution
+    async def reference(self) -> str:
+        return self.acceptable[0]
+
 
 class ExactQuestion(Question):
     @reward
@@ -48,8 +53,8 @@ class BoxedQuestion(Question):
     @classmethod
     def check(cls, answer: str) -> None:
         super().check(answer)
-        content = _unboxed(answer)
-        if not content or last_boxed(rf"\boxed{{{content} }}") != content:
+        content = unboxed(answer)
+        if not content or last_boxed(_in_box(answer)) != content:
             raise InputError(
                 rf"No \boxed{{...}} can hold the answer {answer!r:.80}. "
                 "Balance its braces, and leave no box empty."
@@ -57,7 +62,10 @@ class BoxedQuestion(Question):
 
     @reward
     def correct(self, trace: Trace) -> bool:
-        return last_boxed(trace.last_reply) in {_unboxed(answer) for answer in self.acceptable}
+        return last_boxed(trace.last_reply) in {unboxed(answer) for answer in self.acceptable}
+
+    async def reference(self) -> str:
+        return _in_box(self.acceptable[0])
 
 
 class NumericQuestion(Question):
@@ -87,11 +95,20 @@ class MathQuestion(Question):
     @classmethod
     def check(cls, answer: str) -> None:
         super().check(answer)
-        symbolic.check(_unboxed(answer))
+        check_math(answer)
 
     @reward
     def correct(self, trace: Trace) -> bool:
-        return symbolic.matches(trace.last_reply, map(_unboxed, self.acceptable))
+        return same_math(trace.last_reply, self.acceptable)
+
+    async def reference(self) -> str:
+        return _in_box(self.acceptable[0])
+
+
+class JudgedQuestion(Question):
+    @reward
+    async def correct(self, trace: Trace, judge: Judge) -> bool:
+        return await matches_reference(judge, trace, self.acceptable)
 
 
 SCORINGS: dict[str, type[Question]] = {
@@ -99,10 +116,10 @@ SCORINGS: dict[str, type[Question]] = {
     "boxed": BoxedQuestion,
     "numeric": NumericQuestion,
     "math": MathQuestion,
+    "judge": JudgedQuestion,
 }
 
 
-def _unboxed(answer: str) -> str:
-    """Datasets often give a worked solution, with the answer in a box."""
-    boxed = last_boxed(answer)
-    return answer.strip() if boxed is None else boxed
+def _in_box(answer: str) -> str:
+    """The space keeps a backslash at the end from escaping the brace."""
+    return rf"\boxed{{{unboxed(answer)} }}"

@@ -10,8 +10,9 @@ from fractions import Fraction
 from types import ModuleType
 from typing import Any
 
-from rollmesh.core.answers import last_boxed, parse_number
-from rollmesh.core.errors import InputError, require
+from rollmesh import v1 as pb
+from rollmesh.core.errors import Failed, InputError, require
+from rollmesh.grading.answers import last_boxed, parse_number, unboxed
 
 # math-verify's patterns are not linear, so it is never shown more than this.
 MAX_CHARS = 2000
@@ -21,20 +22,27 @@ _SCIENTIFIC = re.compile(r"(-?\d+(?:\.\d+)?)[eE]\+?(-?\d+)")
 _SMALL_INTEGER = re.compile(r"-?[0-9]{1,100}")
 
 
-def check(answer: str) -> None:
+def check_math(answer: str) -> None:
+    """Refuses an answer that no reply could match."""
     _math_verify()
+    answer = unboxed(answer)
     if _SMALL_INTEGER.fullmatch(answer):  # most answers are, and parsing takes milliseconds
         return
     # What it cannot parse, it hands back as text.
     if len(answer) > MAX_CHARS or all(isinstance(form, str) for form in _parse_answer(answer)):
         raise InputError(
             f"math-verify cannot parse the answer {answer!r:.80}. Write it as LaTeX of up to "
-            f"{MAX_CHARS:,} characters, or choose another taskset.scoring."
+            f"{MAX_CHARS:,} characters."
         )
 
 
-def matches(reply: str, answers: Iterable[str]) -> bool:
-    """Its deadlines are signals, so this must run on the main thread."""
+def same_math(reply: str, answer: str | Iterable[str]) -> bool:
+    """Whether the reply's last box, or else its end, equals the answer or one of several."""
+    if threading.current_thread() is not threading.main_thread():  # its deadlines are signals
+        raise Failed(pb.FAILURE_KIND_TASK, "Call same_math from a `def` reward, not `async def`.")
+    answers = list(map(unboxed, [answer] if isinstance(answer, str) else answer))
+    for each in answers or [""]:
+        check_math(each)
     # Left to itself, it joins every box into one set, and a corrected answer would be wrong.
     boxed = last_boxed(reply)
     if boxed is not None and len(boxed) > MAX_CHARS:
@@ -43,8 +51,7 @@ def matches(reply: str, answers: Iterable[str]) -> bool:
     given = _math_verify().parse(text, parsing_timeout=STEP_SECONDS)
     verify = functools.partial(_math_verify().verify, timeout_seconds=STEP_SECONDS)
     return any(
-        verify(_parse_answer(answer), given, float_rounding=_decimal_places(answer))
-        for answer in answers
+        verify(_parse_answer(each), given, float_rounding=_decimal_places(each)) for each in answers
     )
 
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollmesh.core.answers import last_boxed, last_number, parse_number
 from rollmesh.core.errors import InputError
+from rollmesh.grading import last_boxed, last_number, parse_number
 
 PIECES = [*"0123456789,.-+/^{}e $%':x\n", "\\frac", "\\boxed", "\\times", "\\", "10^", "½", "٣"]
 noise = st.lists(st.sampled_from(PIECES), max_size=30).map("".join) | st.text()

@@ -74,6 +74,12 @@ def last_boxed(text: str) -> str | None:
     return None
 
 
+def unboxed(answer: str) -> str:
+    """Datasets often give a worked solution, with the answer in a box."""
+    boxed = last_boxed(answer)
+    return answer.strip() if boxed is None else boxed
+
+
 def last_number(text: str) -> Fraction | None:
     """The exact value of the last number. None if there is none, or it has no one reading."""
     numerals = _NUMERAL.finditer(_as_typed(text))
