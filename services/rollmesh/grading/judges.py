@@ -102,17 +102,17 @@ def _ask(
     ballot = Ballot(rubric, secret)
     question = ballot.question(case)
     try:
-        said = yield judge.ask(question, system=SYSTEM_PROMPT)
+        return ballot.read((yield judge.ask(question, system=SYSTEM_PROMPT)))
+    except Unreadable as error:
+        why = f"Its verdict cannot be read. {error}"
     except InputError:  # too long, which must not be a way to escape a low score
         opening = itertools.takewhile(lambda node: not node.sampled, before)
         ours = case | {"conversation": verdicts.spoken(n.message for n in opening), "reply": ""}
         if len(question) > 2 * len(ballot.question(ours)):
             return [weight < 0 for weight in rubric.values()]
-        return (yield judge.reject("The task's own text is too long for its context."))
-    try:
-        return ballot.read(said)
-    except Unreadable as error:
-        return (yield judge.reject(f"Its verdict cannot be read. {error}"))
+        why = "The task's own text is too long for its context."
+    yield judge.reject(why)
+    raise AssertionError("`reject` never returns.")
 
 
 def _references(reference: Reference) -> list[str]:
