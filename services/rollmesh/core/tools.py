@@ -57,8 +57,7 @@ class LiveTool:
     """Is given the arguments. Its results and its exceptions are as a `@tool`'s."""
 
     def __post_init__(self) -> None:
-        if not _NAME.fullmatch(self.name):
-            raise InputError(f"A tool's name has 1 to 64 letters, digits, _ and -: {self.name!r}")
+        check_tool_name(self.name)
 
 
 @dataclass(frozen=True)
@@ -67,6 +66,11 @@ class Signature:
     arguments: type[pydantic.BaseModel]
     source: str
     """For a tool that runs in the sandbox."""
+
+
+def check_tool_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise InputError(f"A tool's name has 1 to 64 letters, digits, _ and -: {name!r:.80}")
 
 
 def tool_fields(task: pydantic.BaseModel) -> Iterator[tuple[str, Toolset | McpServer]]:

@@ -65,7 +65,7 @@ class Gymnasium:
 
         replies = (node for node in reversed(trace.nodes) if node.sampled or node.replayed)
         reply = next((node for node in replies if any(map(is_this, node.message.tool_calls))), None)
-        if reply and reply.id > self._stepped:
+        if reply:
             await self._step(reply)
         for position, (call, output) in enumerate(self._unclaimed):
             if is_this(call):
@@ -76,6 +76,8 @@ class Gymnasium:
         raise Refused("Error: each call runs once, and only as the model wrote it.")
 
     async def _step(self, reply: pb.Node) -> None:
+        if reply.id <= self._stepped:
+            return
         self._stepped, outputs = reply.id, {}
         response = write_response(self._row, self._talk.trace, [reply.message])
         answer = await self._session.post("/step", self._row | {"response": response})

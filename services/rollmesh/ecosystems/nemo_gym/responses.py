@@ -10,6 +10,7 @@ from rollmesh import v1 as pb
 from rollmesh.coordinator.dialects.base import Incoming
 from rollmesh.coordinator.dialects.responses.reading import read_request
 from rollmesh.core.errors import InputError
+from rollmesh.core.tools import check_tool_name
 from rollmesh.core.trace import final_path
 
 REQUEST = "responses_create_params"
@@ -26,8 +27,11 @@ def read_row(row: Mapping[str, Any]) -> Incoming:
     for tool in request.get("tools") or ():
         if tool["type"] != "function":
             raise InputError(f"Only function tools can be offered, not {tool['type']!r:.80}.")
+        check_tool_name(tool["name"])
         if tool["name"] in OWN_PATHS:
-            raise InputError(f"The tool {tool['name']!r} has the path of the server's own call.")
+            raise InputError(
+                f"The tool {tool['name']!r} would reach the server's own /{tool['name']}. Rename it."
+            )
     if read.needs_provider:
         raise InputError(f"A prompt holds only text and images, not {read.needs_provider}.")
     return read

@@ -1,6 +1,7 @@
 """Playing one NeMo Gym row: with tools and then `/verify`, or as Gymnasium's steps."""
 
 import json
+import math
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -58,7 +59,7 @@ class NemoGymTask(ServerTask):
             verdict = session.read(_Verdict, answer)
             episode.take(verdict.reward, is_last=True)
             for name, value in (verdict.model_extra or {}).items():
-                if name not in self.row and isinstance(value, int | float) and abs(value) < 1e300:
+                if name not in self.row and isinstance(value, int | float) and math.isfinite(value):
                     trace.record_metric(name, value)
         return trace
 

@@ -8,8 +8,9 @@ import pydantic
 import rollmesh as rm
 from rollmesh.core.errors import InputError
 from rollmesh.ecosystems.openenv.session import Session, Step
+from rollmesh.ecosystems.openenv.shapes import Schemas
 from rollmesh.ecosystems.openenv.task import OpenEnvTask
-from rollmesh.ecosystems.servers.catalog import Numbered, find_shelf
+from rollmesh.ecosystems.servers.catalog import Numbered, consult, find_shelf
 from rollmesh.ecosystems.servers.task import Rewards, Url, Variable
 
 __all__ = ["OpenEnvTask", "Step", "Url", "openenv", "seeds"]
@@ -35,7 +36,9 @@ def openenv(
     connect_seconds: pydantic.NonNegativeFloat = 60,
 ) -> Sequence[OpenEnvTask]:
     """The environment of a running OpenEnv server: openenv:URL"""
-    shelf = find_shelf(Session(source, api_key_env), None, split, server_split)
+    server = Session(source, api_key_env)
+    consult(server, lambda: server.ask(Schemas, "/schema"))  # to refuse a wrong URL at once
+    shelf = find_shelf(server, None, split, server_split)
     if shelf is None and server_split:
         raise InputError("The server lists no tasks, so leave out taskset.server_split.")
 

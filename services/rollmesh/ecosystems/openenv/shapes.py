@@ -22,7 +22,8 @@ class Schemas(pydantic.BaseModel):
     @property
     def has_tools(self) -> bool:
         kind = self.fields.get("type", {}).get("const")
-        return not self.fields or kind in ("call_tool", "list_tools")
+        takes_any = "properties" in self.action and not self.fields
+        return takes_any or kind in ("call_tool", "list_tools")
 
     def text_field(self, wanted: str | None) -> str | None:
         """The field that takes a reply whole, if the action is no more than text."""
@@ -41,7 +42,7 @@ class Schemas(pydantic.BaseModel):
 
 
 def json_action(reply: str) -> dict[str, Any]:
-    """The last block of code, or else all from the first brace to the last."""
+    """All from the first brace to the last, in the reply or else in its last block of code."""
     blocks = reply.split("```")[1::2]
     for text in (reply, *blocks[-1:]):
         if 0 <= (start := text.find("{")) < (end := text.rfind("}")):

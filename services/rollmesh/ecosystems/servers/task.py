@@ -37,7 +37,7 @@ def _check_url(url: str) -> str:
 
 def _check_variable(name: str) -> str:
     if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
-        raise Broken("Give the name of the variable that holds a key, such as MY_KEY, not the key.")
+        raise Broken("Give the name of a key's variable, in capitals as in MY_KEY, not the key.")
     return name
 
 
