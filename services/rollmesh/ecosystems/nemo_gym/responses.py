@@ -27,11 +27,9 @@ def read_row(row: Mapping[str, Any]) -> Incoming:
     for tool in request.get("tools") or ():
         if tool["type"] != "function":
             raise InputError(f"Only function tools can be offered, not {tool['type']!r:.80}.")
-        check_tool_name(tool["name"])
-        if tool["name"] in OWN_PATHS:
-            raise InputError(
-                f"The tool {tool['name']!r} would reach the server's own /{tool['name']}. Rename it."
-            )
+        check_tool_name(name := tool["name"])
+        if name in OWN_PATHS:
+            raise InputError(f"The tool {name!r} would reach the server's own /{name}. Rename it.")
     if read.needs_provider:
         raise InputError(f"A prompt holds only text and images, not {read.needs_provider}.")
     return read
