@@ -67,11 +67,11 @@ class Game:
         """Whose move it is, and what is new to them. The library's wrappers would repeat it all."""
         with self._running():
             player, messages = self._layers[-1].get_observation()
-        names = self._env.state.role_mapping
+        names, a_move = self._env.state.role_mapping, self._library.ObservationType.PLAYER_ACTION
         lines = [
             f"[{names.get(sender, f'Player {sender}')}] {text}"
             for sender, text, kind in messages
-            if kind.name != "PLAYER_ACTION" or self._shows_move(player, sender, text)
+            if kind is not a_move or self._shows_move(player, sender, text)
         ]
         return player, "\n".join(lines) or "[GAME] It is your move."
 
