@@ -98,7 +98,8 @@ class Director:
     def _lend(self, line: Line, order: pb.LendSandbox) -> None:
         bench = Workbench(self._shop, order.task)
         bench.is_second = self._holds_a_sandbox
-        loan = self._loans[line.id] = Loan(self._stage, line, bench, self._seats.values())
+        seats = () if order.task.unattended else self._seats.values()
+        loan = self._loans[line.id] = Loan(self._stage, line, bench, seats)
         self._lasting.append(bench)
         source = self._sittings[order.artifacts_of - 1].trace if order.artifacts_of else None
         self._start(loan, loan.run(source.artifacts if source else None))

@@ -135,6 +135,8 @@ class Sandboxes:
         room_seconds: float,
     ) -> tuple[Runtime, pb.Sandbox]:
         give_up_at, room_by = math.inf, time.monotonic() + room_seconds
+        builds = [each.build for each in request.sidecars if each.HasField("build")]
+        builds += [build] if build else []
         while True:
             if not (runtime := await self.replicas.choose_by(room_by, outage_seconds)):
                 raise Failed(  # running again frees the first, so that another episode can go on
@@ -146,8 +148,9 @@ class Sandboxes:
                 response = await runtime.stub.CreateSandbox(request, timeout=CREATE_SECONDS)
                 return runtime, response.sandbox
             except grpc.aio.AioRpcError as error:
-                if build and error.code() == grpc.StatusCode.NOT_FOUND:
-                    await self._build(runtime.address, request.runtime, build, outage_seconds)
+                if builds and error.code() == grpc.StatusCode.NOT_FOUND:
+                    for each in builds:
+                        await self._build(runtime.address, request, each, outage_seconds)
                 elif error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
                     runtime.free = 0
                 elif (failed := sandbox_failure(error)).kind != pb.FAILURE_KIND_LOST:
@@ -162,12 +165,15 @@ class Sandboxes:
                         ) from None
 
     async def _build(
-        self, replica: Address, plugin: pb.Plugin, build: pb.Build, outage_seconds: float
+        self,
+        replica: Address,
+        request: pb.CreateSandboxRequest,
+        build: pb.Build,
+        outage_seconds: float,
     ) -> None:
         """One replica at a time, since the next may share its engine and so need no build."""
-        order = pb.SendBuild(
-            build=build, runtime=plugin, replica=replica.text, server_name=replica.server_name
-        )
+        order = pb.SendBuild(build=build, runtime=request.runtime, replica=replica.text)
+        order.server_name, order.build.seconds = replica.server_name, request.spec.build_seconds
 
         async def send() -> Failed | None:
             try:

@@ -1,6 +1,7 @@
 """Who sits in each seat: the run's settings for it, over the task's, over the run's own."""
 
 import copy
+import dataclasses
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.config import Prepared, describe_harness
@@ -13,6 +14,8 @@ from rollmesh.coordinator.services import Services
 from rollmesh.core.background import Shared
 from rollmesh.core.errors import Failed, InputError, NotReady, Unavailable, unknown
 from rollmesh.core.play import USUAL_SEAT, has_play, seats_of
+
+_SHELL = pb.Plugin(id="bash")
 
 
 class Seats:
@@ -57,6 +60,13 @@ class Seats:
             for name, defaults in sorted(seats_of(task).items())
         }
 
+    async def suited_to(self, task: pb.Task, seat: Seat) -> Seat:
+        """A task that needs a shell gets one in place of the run's `chat`, but not of a seat's."""
+        runs = self._prepared.harnesses[""]
+        if not (task.needs_shell and seat.harness is runs and runs.harness.id == "chat"):
+            return seat
+        return dataclasses.replace(seat, harness=await self._describe(seat.name, _SHELL))
+
     def _fill(self, name: str, defaults: pb.SeatDefaults, harness: pb.HarnessDescription) -> Seat:
         given, model = self._config.seats.get(name, pb.Seat()), self._model_of(name, defaults)
         is_policy = model is self._policy
@@ -83,10 +93,13 @@ class Seats:
     async def _harness_of(self, name: str, defaults: pb.SeatDefaults) -> pb.HarnessDescription:
         if name in self._prepared.harnesses or not defaults.HasField("harness"):
             return self._prepared.harnesses[""]
-        if (key := defaults.harness.SerializeToString()) not in self._described:
+        return await self._describe(name, defaults.harness)
+
+    async def _describe(self, name: str, harness: pb.Plugin) -> pb.HarnessDescription:
+        if (key := harness.SerializeToString()) not in self._described:
             try:
                 self._described[key] = await self._describing.run(
-                    key, lambda: describe_harness(defaults.harness, self._services)
+                    key, lambda: describe_harness(harness, self._services)
                 )
             except InputError as error:
                 raise Failed(pb.FAILURE_KIND_TASK, f"The seat {name!r}: {error}") from None

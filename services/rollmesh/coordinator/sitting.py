@@ -40,6 +40,8 @@ class Sitting:
     async def run(self) -> None:
         async with aclosing(self._bench) as bench:
             with self._timed(pb.PHASE_SETUP, "setup"):
+                self._seat = await self._stage.seats.suited_to(self.task, self._seat)
+                self.trace.harness = self._seat.harness.harness.id
                 await bench.open(self._seat.harness)
                 base = await self._note_base()
             tracer = self._begin()

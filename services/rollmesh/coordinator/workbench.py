@@ -109,6 +109,8 @@ class Workbench:
             owner=self._owner,
             spec=spec,
             bundle=bundle,
+            sidecars=self.task.sidecars,
+            fixed=self._config.sandbox,
         )
         build = self.task.build if self.task.HasField("build") else None
         patience = self.limits.outage_seconds

@@ -18,6 +18,8 @@ class McpServer(pydantic.BaseModel):
 
     url: str | None = pydantic.Field(default=None, pattern=r"^https?://\S+$")
     """A running server that speaks streamable HTTP, or SSE if its path ends in /sse."""
+    sse: bool | None = None
+    """With `url`, if its path misleads: whether it speaks SSE."""
     headers: dict[str, str] = pydantic.Field(default_factory=dict)
     """With `url`. Such as {"Authorization": "Bearer ${GITHUB_TOKEN}"}."""
     command: list[str] = pydantic.Field(default_factory=list)

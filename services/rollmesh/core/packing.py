@@ -58,6 +58,8 @@ def pack(
         raise InputError(f"{type(task).__name__} has both `image` and `dockerfile`. Keep one.")
     if task.dockerfile:
         packed.build.CopyFrom(builds.describe_build(folder / task.dockerfile))
+    packed.sidecars.extend(each.describe(name, folder) for name, each in task.sidecars.items())
+    packed.needs_shell = task.needs_shell
     content = f"{type(task).__qualname__}\n{packed.data_json}".encode()
     packed.key = hashlib.sha256(content).hexdigest()[:16] if task.id is None else str(task.id)
     if not 0 < len(packed.key) <= MAX_KEY_CHARS:

@@ -1,13 +1,19 @@
 """What a task and its run ask of a sandbox."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import InputError
 from rollmesh.core.hooks import SCORING_KINDS
 from rollmesh.core.network import NetworkPolicy
+
+MAX_SIDECARS = 32
+MAX_HOSTNAMES = 256
+_HOSTNAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}")
+_SHARED_WITH_SIDECARS = ("network", "setup_network", "hostnames", "build_seconds")
 
 
 def check_spec(spec: pb.SandboxSpec) -> None:
@@ -17,10 +23,27 @@ def check_spec(spec: pb.SandboxSpec) -> None:
         raise InputError(f"sandbox.cpus must be at least 0.01, or 0 for any, not {spec.cpus:g}.")
     if 0 < spec.memory_mb < 32 or 0 < spec.processes < 8:
         raise InputError("A sandbox needs at least 32 for memory_mb, and 8 for processes.")
-    workdir = PurePosixPath(spec.workdir or "/")
-    if not workdir.is_absolute() or ".." in workdir.parts or "\0" in spec.workdir + spec.user:
-        raise InputError(f"sandbox.workdir must be a plain absolute path, not {spec.workdir!r}.")
+    for name, path in (("workdir", spec.workdir), ("fallback_workdir", spec.fallback_workdir)):
+        workdir = PurePosixPath(path or "/")
+        if not workdir.is_absolute() or ".." in workdir.parts or "\0" in path + spec.user:
+            raise InputError(f"sandbox.{name} must be a plain absolute path, not {path!r}.")
+    if spec.HasField("build_seconds") and not 0 < spec.build_seconds < math.inf:
+        raise InputError(f"sandbox.build_seconds must be above 0, not {spec.build_seconds:g}.")
     check_env(spec.env)
+    check_hostnames(spec.hostnames)
+
+
+def check_sidecar_spec(spec: pb.SandboxSpec) -> None:
+    check_spec(spec)
+    for name in (name for name in _SHARED_WITH_SIDECARS if getattr(spec, name)):
+        raise InputError(f"A sidecar has the sandbox's own `{name}`. Set it there.")
+
+
+def check_hostnames(names: Collection[str]) -> None:
+    if len(names) > MAX_HOSTNAMES:
+        raise InputError(f"A sandbox may have {MAX_HOSTNAMES} host names.")
+    for name in (name for name in names if not _HOSTNAME.fullmatch(name)):
+        raise InputError(f"{name!r:.80} cannot be a host name. Use letters, digits, _, . and -.")
 
 
 def check_env(env: Mapping[str, str]) -> None:

@@ -12,6 +12,7 @@ from rollmesh.core.hooks import Hook
 from rollmesh.core.messages import message_from_dict
 from rollmesh.core.play import Seat, SeatName
 from rollmesh.core.plugins import validation_message
+from rollmesh.core.sidecar import Sidecar
 from rollmesh.core.signatures import find_hooks
 
 
@@ -52,6 +53,12 @@ class Task(pydantic.BaseModel):
     """Builds the image instead: the file, or its folder. It counts from the taskset's file."""
     sandbox: dict[str, pydantic.JsonValue] = pydantic.Field(default_factory=dict)
     """Such as {"memory_mb": 512, "network": ["pypi.org"]}. They apply where the run sets none."""
+    sidecars: dict[str, Sidecar] = pydantic.Field(
+        default_factory=dict, max_length=specs.MAX_SIDECARS
+    )
+    """More containers, such as a database, which the sandbox reaches by these names."""
+    needs_shell: bool = False
+    """Where the run's harness is `chat`, which runs no command, its agent gets `bash`."""
     capture_patch: bool | str = False
     """Put the agent's changes in `trace.info["patch"]`. Text names the repository's folder."""
     base_commit: str | None = None
@@ -103,6 +110,12 @@ class Task(pydantic.BaseModel):
     def _check_sandbox(cls, sandbox: dict[str, Any]) -> dict[str, Any]:
         specs.check_spec(settings.build(pb.SandboxSpec, sandbox, "sandbox."))
         return sandbox
+
+    @pydantic.field_validator("sidecars")
+    @classmethod
+    def _check_sidecars(cls, sidecars: dict[str, Sidecar]) -> dict[str, Sidecar]:
+        specs.check_hostnames(sidecars)
+        return sidecars
 
     @pydantic.field_validator("artifacts")
     @classmethod

@@ -13,7 +13,8 @@ COMMAND = [f"{MOUNT}/loader", "--library-path", f"{MOUNT}/lib", f"{MOUNT}/guest"
 COMMAND += ["-I", "-X", "utf8", f"{MOUNT}/start.py"]
 LAST_FILE = "whole"  # it is written last, and sorts last
 
-_MODULES = ("guest.main", "guest.archives", "guest.ports", "guest.transfers", "encodings.ascii")
+_GUEST_MODULES = ("main", "archives", "dial", "ports", "transfers")
+_MODULES = (*(f"guest.{name}" for name in _GUEST_MODULES), "encodings.ascii")
 
 
 def build(folder: str) -> None:

@@ -52,6 +52,9 @@ class Guest:
         if kind == wire.PREPARE:
             self._prepare(**marshal.loads(payload))
             self._loop.send(wire.DONE, id, 0)
+        elif kind == wire.SET_USER:
+            self._set_user(**marshal.loads(payload))
+            self._loop.send(wire.DONE, id, 0)
         elif kind == wire.START:
             self._start(id, marshal.loads(payload))
         elif kind == wire.LISTEN:
@@ -80,6 +83,15 @@ class Guest:
             if not os.path.isdir(folder):
                 os.makedirs(folder)
                 os.chown(folder, self._user.uid, self._user.gid)
+
+    def _set_user(self, user: str, private_folder: str) -> None:
+        before, self._user = self._user, users.find(user)
+        if self._user.uid != before.uid:
+            # Set aside, since removing it could hold up every other channel.
+            if os.path.lexists(private_folder):
+                os.rename(private_folder, f"{private_folder}-{os.urandom(4).hex()}")
+            os.makedirs(private_folder)
+            os.chown(private_folder, self._user.uid, self._user.gid)
 
     def _start(self, id: int, request: dict[str, Any]) -> None:
         if not os.path.isdir(self._workdir):

@@ -28,6 +28,10 @@ def run(argv: list[str]) -> int:
                     from . import archives
 
                     archives.unpack(stdin, folder, remove)
+                case ["connect", port, via_proxy_to]:
+                    from . import dial
+
+                    dial.carry(int(port), via_proxy_to, stdout)
     except OSError as error:
         where = f" at {error.filename}" if error.filename and "pack" in argv[0] else ""
         os.write(2, os.fsencode(f"{error.strerror or error}{where}"))

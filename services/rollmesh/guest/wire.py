@@ -23,6 +23,8 @@ EXIT = 10  # the exit code, negative if KILL is what ended it
 ACCEPTED = 11  # opens an odd-numbered channel; holds the port that was called
 DONE = 12
 ERROR = 13  # an errno
+# To the guest.
+SET_USER = 14  # answered by DONE or ERROR
 
 WINDOW_BYTES = 512 << 10
 MAX_FRAME_BYTES = 2 << 20

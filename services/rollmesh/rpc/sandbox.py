@@ -1,6 +1,7 @@
 """Using a sandbox by its handle, as hooks, rewards and harnesses do."""
 
 import asyncio
+import copy
 import errno
 import functools
 import io
@@ -35,6 +36,7 @@ from rollmesh.core.errors import (
     SandboxDied,
     SandboxOverran,
     Unavailable,
+    unknown,
 )
 from rollmesh.guest import archives
 from rollmesh.rpc.connect import Address, make_stub, open_channel
@@ -71,18 +73,28 @@ class ExecResult:
         return self.stderr_bytes.decode(errors="replace")
 
 
+@dataclass(frozen=True)
+class Progress:
+    """Of a spawned command."""
+
+    exit_code: int | None
+    """None while it runs."""
+    output: str
+    """The end of it."""
+
+
 def _counted(
     method: Callable[Concatenate["Sandbox", P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate["Sandbox", P], Coroutine[Any, Any, T]]:
     """Notices a missing `await`, which would leave every episode without its files."""
 
     async def begin(self: "Sandbox", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        self.unawaited -= 1
+        self._main.unawaited -= 1
         return await method(self, *args, **kwargs)
 
     @functools.wraps(method)
     def call(self: "Sandbox", /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
-        self.unawaited += 1
+        self._main.unawaited += 1
         return begin(self, *args, **kwargs)
 
     return call
@@ -93,12 +105,27 @@ class Sandbox:
 
     def __init__(self, handle: pb.Sandbox) -> None:
         self.workdir = handle.workdir
+        self.image = handle.image
+        """The `entrypoint`, `command` and `user` that its image names."""
+        self.is_isolated, self.has_users = handle.is_isolated, handle.has_users
+        self.hostnames = {name.lower() for name in handle.hostnames}
         self.deadline = math.inf
         self.unawaited = 0
+        self._handle = handle
+        self._main = self  # what a sidecar's calls count against
         self._id = handle.id
         self._runtime = _runtime_at(Address(handle.replica, handle.server_name))
         self._loop = asyncio.get_running_loop()
         self._lost: Failed | SandboxOverran | None = None
+
+    def sidecar(self, name: str) -> "Sandbox":
+        """One of the task's `sidecars`."""
+        if name not in self._handle.sidecars:
+            raise unknown("sidecar", name, self._handle.sidecars)
+        sidecar = copy.copy(self)
+        sidecar._handle = handle = self._handle.sidecars[name]
+        sidecar._id, sidecar.workdir, sidecar.image = handle.id, handle.workdir, handle.image
+        return sidecar
 
     @_counted
     async def exec(
@@ -124,7 +151,7 @@ class Sandbox:
         cut_short = left < (math.inf if timeout is None else timeout)
         spec = pb.Command(
             sandbox_id=self._id,
-            argv=["sh", "-c", "--", command] if isinstance(command, str) else command,
+            argv=_argv(command),
             cwd=cwd,
             user=user,
             env=env,
@@ -141,9 +168,51 @@ class Sandbox:
         )
 
     @_counted
-    async def read(self, path: str, *, max_bytes: int = 256 << 20) -> bytes:
+    async def spawn(
+        self,
+        command: str | Sequence[str] | None = None,
+        *,
+        user: str = "",
+        env: Mapping[str, str] | None = None,
+    ) -> int:
+        """Starts a command, by default the image's own, and gives its number for `poll`."""
+        argv = [*self.image.entrypoint, *self.image.command] if command is None else _argv(command)
+        if not argv:
+            raise InputError("The sandbox's image names no command. Give `spawn` one.")
+        spec = pb.Command(sandbox_id=self._id, argv=argv, user=user, env=env)
+        with self._calling(call := self._runtime.Spawn(pb.SpawnRequest(command=spec))):
+            return int((await call).number)
+
+    @_counted
+    async def poll(self, number: int) -> Progress:
+        request = pb.PollRequest(sandbox_id=self._id, number=number)
+        with self._calling(call := self._runtime.Poll(request)):
+            state = await call
+        code = state.exit.code if state.HasField("exit") else None
+        return Progress(code, state.output.decode(errors="replace"))
+
+    @_counted
+    async def update(
+        self,
+        *,
+        user: str = "",
+        env: Mapping[str, str] | None = None,
+        network: str | Sequence[str] = (),
+        secrets: Mapping[str, str] | None = None,
+    ) -> None:
+        """Changes its settings from now on, except those that the run sets. Nothing is stored.
+
+        In what commands print, each value of `secrets` is replaced by `${KEY}`.
+        """
+        request = pb.UpdateSandboxRequest(sandbox_id=self._id, user=user, env=env, secrets=secrets)
+        request.network.extend([network] if isinstance(network, str) else network)
+        with self._calling(call := self._runtime.UpdateSandbox(request)):
+            await call
+
+    @_counted
+    async def read(self, path: str, *, max_bytes: int = 256 << 20, user: str = "") -> bytes:
         """Raises FileNotFoundError and its kin, as `open` does, and OSError past `max_bytes`."""
-        return b"".join([data async for data in self._read(path, max_bytes)])
+        return b"".join([data async for data in self._read(path, max_bytes, user)])
 
     @_counted
     async def write(
@@ -193,14 +262,24 @@ class Sandbox:
         with self._calling(call := self._runtime.OpenTunnel(request)):
             return str((await call).address)
 
-    async def converse(
+    def converse(
         self, argv: Sequence[str], stdin: AsyncIterable[bytes], *, env: Mapping[str, str]
     ) -> AsyncGenerator[pb.ExecResponse, None]:
         """Streams to and from a program, up to its exit. Closing the generator kills it.
 
         It has no limit of time or output, and outlives `deadline`.
         """
-        command = pb.Command(sandbox_id=self._id, argv=argv, env=env)
+        return self._converse(pb.Command(sandbox_id=self._id, argv=argv, env=env), stdin)
+
+    def connect(
+        self, target: str, sent: AsyncIterable[bytes]
+    ) -> AsyncGenerator[pb.ExecResponse, None]:
+        """As `converse`, with HOST:PORT as the sandbox reaches it. The exit code is an errno."""
+        return self._converse(pb.Command(sandbox_id=self._id, connect=target), sent)
+
+    async def _converse(
+        self, command: pb.Command, stdin: AsyncIterable[bytes]
+    ) -> AsyncGenerator[pb.ExecResponse, None]:
         command.timeout_seconds = command.max_output_bytes = _UNLIMITED
 
         async def requests() -> AsyncIterator[pb.ExecRequest]:
@@ -217,10 +296,10 @@ class Sandbox:
         raise self._lose("the runtime ended a command without an exit code")
 
     def read_archive(
-        self, folder: str, name: str, *, max_bytes: int
+        self, folder: str, name: str, *, max_bytes: int, user: str = ""
     ) -> AsyncGenerator[bytes, None]:
         """As the RPC of that name. The sandbox made the archive, so it is not to be trusted."""
-        request = pb.ReadArchiveRequest(sandbox_id=self._id, folder=folder, name=name)
+        request = pb.ReadArchiveRequest(sandbox_id=self._id, folder=folder, name=name, user=user)
         return self._receive(self._runtime.ReadArchive, request, f"{folder}/{name}", max_bytes)
 
     async def write_archive(
@@ -233,8 +312,8 @@ class Sandbox:
 
     def raise_if_lost(self) -> None:
         """Users' code may have swallowed the error, and our fault must not become a reward."""
-        if self._lost:
-            raise self._lost
+        if self._main._lost:
+            raise self._main._lost
 
     async def _run(
         self, command: pb.Command, stdin: Data, stdout: BinaryIO, stderr: BinaryIO
@@ -262,14 +341,15 @@ class Sandbox:
 
     @property
     def _seconds_left(self) -> float | None:
-        return None if self.deadline == math.inf else max(self.deadline - time.monotonic(), 0.001)
+        deadline = self._main.deadline
+        return None if deadline == math.inf else max(deadline - time.monotonic(), 0.001)
 
     async def _send(self, method: Any, requests: "_Requests") -> None:
         with requests, self._calling(call := method(iter(requests), timeout=self._seconds_left)):
             await call
 
-    def _read(self, path: str, room: int) -> AsyncGenerator[bytes, None]:
-        request = pb.ReadFileRequest(sandbox_id=self._id, path=path)
+    def _read(self, path: str, room: int, user: str = "") -> AsyncGenerator[bytes, None]:
+        request = pb.ReadFileRequest(sandbox_id=self._id, path=path, user=user)
         return self._receive(self._runtime.ReadFile, request, path, room)
 
     async def _receive(
@@ -289,8 +369,8 @@ class Sandbox:
         except grpc.aio.AioRpcError as status:
             if status.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
                 # Perhaps by our stall, which only a floor is checked for.
-                self._lost = SandboxOverran("Files were still being moved at the deadline.")
-                raise self._lost from None
+                self._main._lost = SandboxOverran("Files were still being moved at the deadline.")
+                raise self._main._lost from None
             error = from_status(status)
             name, _, text = str(error).partition(": ")
             if isinstance(error, NotReady) and name in errno.errorcode.values():
@@ -305,7 +385,7 @@ class Sandbox:
             call.cancel()
 
     def _lose(self, cause: str) -> Failed:
-        self._lost = lost = Failed(pb.FAILURE_KIND_LOST, f"The sandbox was lost: {cause}")
+        self._main._lost = lost = Failed(pb.FAILURE_KIND_LOST, f"The sandbox was lost: {cause}")
         return lost
 
 
@@ -325,9 +405,16 @@ class BlockingSandbox:
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
-        self.workdir = sandbox.workdir
+        self.workdir, self.image = sandbox.workdir, sandbox.image
+        self.is_isolated, self.has_users = sandbox.is_isolated, sandbox.has_users
+
+    def sidecar(self, name: str) -> "BlockingSandbox":
+        return BlockingSandbox(self._sandbox.sidecar(name))
 
     exec = _blocking(Sandbox.exec)
+    spawn = _blocking(Sandbox.spawn)
+    poll = _blocking(Sandbox.poll)
+    update = _blocking(Sandbox.update)
     read = _blocking(Sandbox.read)
     write = _blocking(Sandbox.write)
     upload = _blocking(Sandbox.upload)
@@ -355,6 +442,10 @@ class _Requests:
     def __exit__(self, *exception: object) -> None:
         if self._error:
             raise self._error from None
+
+
+def _argv(command: str | Sequence[str]) -> Sequence[str]:
+    return ["sh", "-c", "--", command] if isinstance(command, str) else command
 
 
 def _parts(data: Data) -> Iterator[bytes]:

@@ -58,9 +58,9 @@ class Sandbox(Protocol):
     """Where it sees the request's bundle. Empty if there is none."""
 
     async def start(self, command: pb.Command) -> Process:
-        """With `no_stdin`, its input is empty and is never fed."""
+        """With `no_stdin`, its input is empty and is never fed. Only an isolated one `connect`s."""
 
-    def read(self, path: str) -> AsyncGenerator[bytes, None]:
+    def read(self, path: str, user: str) -> AsyncGenerator[bytes, None]:
         """In chunks of at most CHUNK_BYTES. Raises OSError as `open` does."""
 
     async def write(
@@ -68,13 +68,16 @@ class Sandbox(Protocol):
     ) -> None:
         """Raises OSError as `open` does."""
 
-    def read_archive(self, folder: str, name: str) -> AsyncGenerator[bytes, None]:
+    def read_archive(self, folder: str, name: str, user: str) -> AsyncGenerator[bytes, None]:
         """As `read`. See ReadArchive."""
 
     async def write_archive(
         self, folder: str, remove: str, data: AsyncIterator[bytes], user: str
     ) -> None:
         """As `write`. See WriteArchive."""
+
+    async def set_user(self, user: str) -> None:
+        """Called only if the backend `has_users`. Raises InputError if there is no such user."""
 
     async def listen(self, accept: Callable[[Connection], None]) -> int:
         """Opens a port on its 127.0.0.1 for as long as it lives, and returns the number."""
@@ -90,8 +93,12 @@ class Backend(pydantic.BaseModel, ABC):
 
     isolates_network: ClassVar[bool] = False
     """Its sandboxes reach nothing but the ports of `Sandbox.listen`, so policies can be kept."""
+    isolates_files: ClassVar[bool] = False
+    """Its sandboxes have a `/` of their own."""
     has_users: ClassVar[bool] = False
-    """A command or a write may name its user. Otherwise the service refuses one that does."""
+    """A command or a transfer may name its user. Otherwise the service refuses one that does."""
+    has_sidecars: ClassVar[bool] = False
+    """It has `create_beside`, and honours `spec.hostnames`. Otherwise the service refuses both."""
     shows_bundles: ClassVar[bool] = False
     """`create` honours `request.bundle` (see bundles.py). Otherwise the service refuses one."""
 
@@ -101,6 +108,13 @@ class Backend(pydantic.BaseModel, ABC):
     @abstractmethod
     async def create(self, request: pb.CreateSandboxRequest) -> Sandbox:
         """Raises InputError for what it cannot give. Failed or cancelled, it leaves nothing."""
+
+    async def create_beside(self, sandbox: Sandbox, request: pb.CreateSandboxRequest) -> Sandbox:
+        """As `create`, but on the loopback of `sandbox`, before which it is destroyed."""
+        raise NotImplementedError
+
+    def image_of(self, sandbox: Sandbox) -> pb.ImageDefaults | None:
+        return None
 
     async def build(self, digest: str, dockerfile: str, context: AsyncIterator[bytes]) -> None:
         """Until this has been called for a `build_digest`, `create` raises NotFound."""

@@ -39,7 +39,7 @@ class Backends:
         return await self.open(plugin if plugin.id else pb.Plugin(id="docker"))
 
     async def create(self, request: pb.CreateSandboxRequest) -> tuple[Backend, Sandbox]:
-        if request.runtime.id or request.image or request.build_digest:
+        if request.runtime.id or request.image or request.build_digest or request.sidecars:
             return await _create(await self.for_images(request.runtime), request)
         problems: list[Exception] = []
         for id in _CHOICES:
@@ -77,6 +77,11 @@ async def _create(backend: Backend, request: pb.CreateSandboxRequest) -> tuple[B
         raise InputError(
             f"This runtime cannot show {request.bundle.name} to a sandbox. Choose one that can, "
             "such as bwrap or docker, or run a program of the image's with the `command` harness."
+        )
+    if request.spec.hostnames and not backend.has_sidecars:
+        raise InputError(
+            "This runtime cannot give sidecars or sandbox.hostnames. Choose one that can, "
+            "such as docker."
         )
     return backend, await backend.create(request)
 

@@ -1,7 +1,7 @@
 """Running a command within its time limit and its output cap, in any backend."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import closing, nullcontext
 
 from rollmesh import v1 as pb
@@ -10,6 +10,7 @@ from rollmesh.core.errors import InputError
 from rollmesh.core.specs import check_env
 from rollmesh.rpc.sizes import CHUNK_BYTES
 from rollmesh.runtime.backend import Sandbox
+from rollmesh.runtime.masking import Mask
 
 DEFAULT_TIMEOUT_SECONDS = 600.0
 DEFAULT_MAX_OUTPUT_BYTES = 16 << 20
@@ -17,7 +18,7 @@ DEFAULT_MAX_OUTPUT_BYTES = 16 << 20
 
 def complete(command: pb.Command) -> None:
     """Check it, and fill in the defaults."""
-    if not command.argv or not command.argv[0]:
+    if not (command.connect or (command.argv and command.argv[0])):
         raise InputError("The first message needs a command whose argv names a program.")
     if "\0" in "".join([*command.argv, command.cwd, command.user]):
         raise InputError("A command's argv, cwd and user can hold no NUL. Pass such data on stdin.")
@@ -35,9 +36,10 @@ async def run(
     command: pb.Command,
     stdin: AsyncIterator[bytes],
     send: Callable[[pb.ExecResponse], Awaitable[None]],
+    secrets: Mapping[str, str],
 ) -> pb.ExecResponse:
     """Sends output as it comes, and returns the last response, which has the exit."""
-    stdout, stderr = _Cap(command.max_output_bytes), _Cap(command.max_output_bytes)
+    stdout, stderr = (_Cap(command.max_output_bytes, Mask(secrets)) for _ in range(2))
     with closing(await sandbox.start(command)) as process:
         # A timer, so that the limit holds even while `send` waits on a caller that does not read.
         deadline = asyncio.get_running_loop().call_later(command.timeout_seconds, process.kill)
@@ -45,8 +47,10 @@ async def run(
             async with nullcontext() if command.no_stdin else running(process.feed(stdin)):
                 while True:
                     output = await process.read()
-                    responses = [*_split(stdout.keep(output.stdout), stderr.keep(output.stderr))]
-                    if output.code is not None:
+                    is_last = output.code is not None
+                    kept = stdout.keep(output.stdout, is_last), stderr.keep(output.stderr, is_last)
+                    responses = [*_split(*kept)]
+                    if is_last:
                         break
                     for response in responses:
                         await send(response)
@@ -61,11 +65,12 @@ async def run(
 
 
 class _Cap:
-    def __init__(self, room: int) -> None:
-        self._room = room
+    def __init__(self, room: int, mask: Mask) -> None:
+        self._room, self._mask = room, mask
         self.exceeded = False
 
-    def keep(self, data: bytes) -> bytes:
+    def keep(self, data: bytes, is_last: bool) -> bytes:
+        data = self._mask.apply(data, is_last=is_last)
         kept = data[: self._room]
         self._room -= len(kept)
         self.exceeded |= len(kept) < len(data)

@@ -13,7 +13,7 @@ from rollmesh import v1 as pb
 from rollmesh.core.errors import InputError, NotReady, RollmeshError, SandboxDied, Unavailable
 from rollmesh.guest import wire
 from rollmesh.runtime import transfers
-from rollmesh.runtime.backend import LINGER_SECONDS, Output, Process
+from rollmesh.runtime.backend import HOST_FAULTS, LINGER_SECONDS, Output, Process
 from rollmesh.runtime.connections import Connection
 from rollmesh.runtime.link import Channel, Link
 
@@ -65,10 +65,19 @@ class IsolatedSandbox(ABC):
             raise NotReady(f"The sandbox did not start. {error}") from None
 
     async def start(self, command: pb.Command) -> Process:
-        return self._start(command, is_transfer=False)
+        return self._start(command, is_transfer=bool(command.connect))
 
-    def read(self, path: str) -> AsyncGenerator[bytes, None]:
-        return transfers.download(self._start_transfer("read", path))
+    async def set_user(self, user: str) -> None:
+        try:
+            await self._ask(wire.SET_USER, user=user, private_folder=self.private_folder)
+        except OSError as error:
+            if error.errno == errno.ESRCH:
+                raise InputError(f"The sandbox has no user {user!r}.") from None
+            cause = f"The sandbox is unusable: {self.private_folder}: {error.strerror}."
+            raise (Unavailable if error.errno in HOST_FAULTS else SandboxDied)(cause) from None
+
+    def read(self, path: str, user: str) -> AsyncGenerator[bytes, None]:
+        return transfers.download(self._start_transfer("read", path, user=user))
 
     async def write(
         self, path: str, data: AsyncIterator[bytes], user: str, *, executable: bool
@@ -76,8 +85,8 @@ class IsolatedSandbox(ABC):
         verb = "write-executable" if executable else "write"
         await transfers.upload(self._start_transfer(verb, path, user=user), data)
 
-    def read_archive(self, folder: str, name: str) -> AsyncGenerator[bytes, None]:
-        return transfers.download(self._start_transfer("pack", folder, name))
+    def read_archive(self, folder: str, name: str, user: str) -> AsyncGenerator[bytes, None]:
+        return transfers.download(self._start_transfer("pack", folder, name, user=user))
 
     async def write_archive(
         self, folder: str, remove: str, data: AsyncIterator[bytes], user: str

@@ -4,32 +4,20 @@ import asyncio
 import logging
 import secrets
 import time
-from dataclasses import dataclass
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import Full, InputError, NotFound, NotReady
 from rollmesh.core.specs import check_spec
 from rollmesh.rpc.drain import Drain
 from rollmesh.runtime import bundles
-from rollmesh.runtime.backend import Backend, Sandbox
 from rollmesh.runtime.backends import Backends
-from rollmesh.runtime.network import Network
+from rollmesh.runtime.lease import SEPARATOR, Lease, check_sidecars
 
 logger = logging.getLogger(__name__)
 
 MAX_LEASE_SECONDS = 3600
 SWEEP_SECONDS = 0.25
 STALL_SECONDS = 1.0
-
-
-@dataclass
-class Lease:
-    backend: Backend
-    sandbox: Sandbox
-    network: Network
-    env: dict[str, str]
-    owner: str
-    expires: float
 
 
 class Leases:
@@ -49,42 +37,34 @@ class Leases:
         return self._creating + len(self._leases) + len(self._destroying)
 
     async def create(self, request: pb.CreateSandboxRequest) -> pb.Sandbox:
-        spec = request.spec
         _check_lease(request.lease_seconds)
-        check_spec(spec)
+        request.spec.hostnames.extend(each.name for each in request.sidecars)
+        check_spec(request.spec)
+        check_sidecars(request)
         if request.HasField("bundle"):
             bundles.check(request.bundle)
         if self.free_capacity <= 0:
             raise Full("This replica has no room for a sandbox. Wait, or ask another replica.")
         self._creating += 1
         try:
-            backend, sandbox = await self._backends.create(request)
+            lease = await self._make(request)
         except OSError as error:
             raise NotReady(f"Cannot make a sandbox: {error}") from error
         finally:
             self._creating -= 1
-        id, network = secrets.token_hex(12), Network(backend, sandbox, request.services)
-        expires = time.monotonic() + request.lease_seconds
-        self._leases[id] = Lease(backend, sandbox, network, dict(spec.env), request.owner, expires)
-        try:
-            await network.set_policy(spec.setup_network or spec.network)
-        except BaseException:
-            self._end(id)
-            raise
-        return pb.Sandbox(
-            id=id,
-            workdir=sandbox.workdir,
-            bundle_folder=sandbox.bundle_folder,
-            private_folder=sandbox.private_folder,
-        )
+        lease.expires = time.monotonic() + request.lease_seconds
+        self._leases[id := secrets.token_hex(12)] = lease
+        return lease.handle(id)
 
     def find(self, id: str) -> Lease:
-        if id not in self._leases:
+        own_id, _, sidecar = id.partition(SEPARATOR)
+        lease = self._leases.get(own_id)
+        if not (lease := lease.sidecars.get(sidecar) if lease and sidecar else lease):
             raise NotFound(
                 f"There is no sandbox {id!r:.80} here: its lease ran out, it was destroyed, "
                 "or the runtime restarted."
             )
-        return self._leases[id]
+        return lease
 
     def renew(self, ids: list[str], seconds: float) -> list[str]:
         """Returns the ids that are missing."""
@@ -118,14 +98,24 @@ class Leases:
                     logger.info("The lease on the sandbox of %r ran out", lease.owner)
                     self._end(id)
 
+    async def _make(self, request: pb.CreateSandboxRequest) -> Lease:
+        lease = Lease(*await self._backends.create(request), request)
+        try:
+            await lease.add_sidecars(request)
+            await lease.network.set_policy(request.spec.setup_network or request.spec.network)
+        except BaseException:
+            self._leases[id := secrets.token_hex(12)] = lease
+            self._end(id)
+            raise
+        return lease
+
     def _end(self, id: str) -> None:
         if lease := self._leases.pop(id, None):
             self._destroying[id] = asyncio.create_task(self._tear_down(id, lease))
 
     async def _tear_down(self, id: str, lease: Lease) -> None:
         try:
-            await lease.network.close()
-            await lease.sandbox.destroy()
+            await lease.destroy()
         except Exception:
             logger.exception("The sandbox of %r was not fully removed", lease.owner)
         finally:

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
+from rollmesh import v1 as pb
 from rollmesh.core.background import Background
 from rollmesh.core.errors import InputError
 from rollmesh.core.network import NetworkPolicy, split_port
@@ -15,7 +16,7 @@ from rollmesh.runtime.proxy import Proxy
 MAX_CONNECTIONS = 512
 _LOOPBACK = "127.0.0.1"
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-_NOT_PROXIED = dict.fromkeys(("no_proxy", "NO_PROXY"), "localhost,127.0.0.1,::1,0.0.0.0,sandbox")
+_OWN_NAMES = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "sandbox")
 
 
 def check_enforceable(backend: Backend, entries: Sequence[str], setting: str) -> NetworkPolicy:
@@ -30,11 +31,14 @@ def check_enforceable(backend: Backend, entries: Sequence[str], setting: str) ->
 
 
 class Network:
-    def __init__(self, backend: Backend, sandbox: Sandbox, services: Sequence[str]) -> None:
+    def __init__(
+        self, backend: Backend, sandbox: Sandbox, request: pb.CreateSandboxRequest
+    ) -> None:
         self.env: dict[str, str] = {}
         """For commands. Under `none` it is empty, since some programs act differently with it."""
         self._backend, self._sandbox = backend, sandbox
-        self._proxy = Proxy(services)
+        self._proxy = Proxy(request.services)
+        self.own_names = (*_OWN_NAMES, *request.spec.hostnames)
         self._ports: dict[str | None, int] = {}  # by the tunnel's target; the proxy has none
         self._background = Background()
         self._connections = 0
@@ -45,8 +49,19 @@ class Network:
         self.env = {}
         if self._backend.isolates_network and not policy.is_none:
             url = f"http://{await self._listen(None, self._proxy.serve)}"
-            self.env = dict.fromkeys(_PROXY_VARIABLES, url) | _NOT_PROXIED
+            self.env = dict.fromkeys(_PROXY_VARIABLES, url)
+            self.env |= dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(self.own_names))
             self.env["NODE_USE_ENV_PROXY"] = "1"
+
+    async def dial(self, target: str) -> list[str]:
+        """The guest's arguments for a connection to HOST:PORT, as a program in it would make one."""
+        if not self._backend.isolates_network:
+            raise InputError("This runtime's sandboxes have the host's network. Connect directly.")
+        host, port = _host_and_port(target)
+        if host.lower() in map(str.lower, self.own_names):
+            return ["connect", str(port), ""]
+        proxy = await self._listen(None, self._proxy.serve)
+        return ["connect", proxy.rpartition(":")[2], target]
 
     async def open_tunnel(self, target: str) -> str:
         if target.startswith("unix:"):
@@ -92,6 +107,6 @@ def _host_and_port(target: str) -> tuple[str, int]:
         host, port = split_port(target)
     except ValueError:
         host, port = "", None
-    if not host or port is None:
-        raise InputError(f"A tunnel's target is HOST:PORT or unix:PATH, not {target!r:.80}.")
+    if not host or port is None or not target.isprintable():
+        raise InputError(f"A target is HOST:PORT, or for a tunnel unix:PATH, not {target!r:.80}.")
     return host, port

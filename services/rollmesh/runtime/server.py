@@ -15,7 +15,8 @@ from rollmesh.rpc.status import Context, refusing
 from rollmesh.runtime import commands
 from rollmesh.runtime.backend import HOST_FAULTS
 from rollmesh.runtime.backends import Backends
-from rollmesh.runtime.leases import Lease, Leases
+from rollmesh.runtime.lease import Lease
+from rollmesh.runtime.leases import Leases
 from rollmesh.runtime.upload import Upload
 from rollmesh.v1.runtime_pb2_grpc import add_RuntimeServiceServicer_to_server as register
 
@@ -96,14 +97,32 @@ class RuntimeService:
         async with refusing(context), stdin:
             commands.complete(command)
             with self._using(command.sandbox_id, command.user) as lease:
-                command.env.update({**lease.network.env, **lease.env, **command.env})
-                last = await commands.run(lease.sandbox, command, stdin, context.write)
+                lease.add_env(command)
+                if command.connect:
+                    command.argv[:] = await lease.network.dial(command.connect)
+                secrets = {} if command.connect else lease.secrets  # a protocol counts its bytes
+                last = await commands.run(lease.sandbox, command, stdin, context.write, secrets)
             await context.write(last)
+
+    async def Spawn(self, request: pb.SpawnRequest, context: Context) -> pb.SpawnResponse:
+        command = request.command
+        command.ClearField("connect")
+        async with refusing(context):
+            commands.complete(command)
+            with self._using(command.sandbox_id, command.user) as lease:
+                lease.add_env(command)
+                number = await lease.spawned.start(lease.sandbox, command, lease.secrets)
+        return pb.SpawnResponse(number=number)
+
+    async def Poll(self, request: pb.PollRequest, context: Context) -> pb.PollResponse:
+        async with refusing(context):
+            with self._using(request.sandbox_id) as lease:
+                return lease.spawned.poll(request.number)
 
     async def ReadFile(self, request: pb.ReadFileRequest, context: Context) -> None:
         async with refusing(context):
-            with self._using(request.sandbox_id) as lease, _accessing(request.path):
-                async with aclosing(lease.sandbox.read(request.path)) as chunks:
+            with self._using(request.sandbox_id, request.user) as lease, _accessing(request.path):
+                async with aclosing(lease.sandbox.read(request.path, request.user)) as chunks:
                     async for data in chunks:
                         await context.write(pb.ReadFileResponse(data=data))
 
@@ -115,11 +134,11 @@ class RuntimeService:
         return pb.WriteFileResponse()
 
     async def ReadArchive(self, request: pb.ReadArchiveRequest, context: Context) -> None:
-        folder, name = request.folder or ".", request.name
+        folder, name, user = request.folder or ".", request.name, request.user
         async with refusing(context):
             _check_name(name)
-            with self._using(request.sandbox_id) as lease, _accessing(f"{folder}/{name}"):
-                async with aclosing(lease.sandbox.read_archive(folder, name)) as chunks:
+            with self._using(request.sandbox_id, user) as lease, _accessing(f"{folder}/{name}"):
+                async with aclosing(lease.sandbox.read_archive(folder, name, user)) as chunks:
                     async for data in chunks:
                         await context.write(pb.ReadArchiveResponse(data=data))
 
@@ -139,6 +158,14 @@ class RuntimeService:
             with self._using(request.sandbox_id) as lease:
                 await lease.network.set_policy(request.network)
         return pb.SetNetworkResponse()
+
+    async def UpdateSandbox(
+        self, request: pb.UpdateSandboxRequest, context: Context
+    ) -> pb.UpdateSandboxResponse:
+        async with refusing(context):
+            with self._using(request.sandbox_id, request.user) as lease:
+                await lease.update(request)
+        return pb.UpdateSandboxResponse()
 
     async def OpenTunnel(
         self, request: pb.OpenTunnelRequest, context: Context

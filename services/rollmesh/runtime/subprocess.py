@@ -50,7 +50,7 @@ class HostSandbox:
     async def start(self, command: pb.Command) -> Process:
         return self._start(command, {**self._env, **command.env})
 
-    async def read(self, path: str) -> AsyncGenerator[bytes, None]:
+    async def read(self, path: str, user: str) -> AsyncGenerator[bytes, None]:
         self._check_alive()
         for data in files.read(str(self._folder / path)):
             yield data
@@ -63,13 +63,16 @@ class HostSandbox:
             async for chunk in data:
                 file.write(chunk)
 
-    def read_archive(self, folder: str, name: str) -> AsyncGenerator[bytes, None]:
+    def read_archive(self, folder: str, name: str, user: str) -> AsyncGenerator[bytes, None]:
         return transfers.download(self._start_transfer("pack", folder, name))
 
     async def write_archive(
         self, folder: str, remove: str, data: AsyncIterator[bytes], user: str
     ) -> None:
         await transfers.upload(self._start_transfer("unpack", folder, remove), data)
+
+    async def set_user(self, user: str) -> None:
+        raise NotImplementedError
 
     async def listen(self, accept: Callable[[Connection], None]) -> int:
         server = await asyncio.start_server(

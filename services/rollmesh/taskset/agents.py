@@ -40,6 +40,7 @@ _THE_POLICYS_DOING = (AgentStopped, SandboxDied)
 @dataclass
 class _Loan:
     id: int
+    is_unattended: bool
     is_used: bool = False
 
 
@@ -62,11 +63,19 @@ class Agents:
 
     @asynccontextmanager
     async def sandbox(
-        self, task: Task | None = None, *, artifacts_of: Trace | None = None
+        self,
+        task: Task | None = None,
+        *,
+        artifacts_of: Trace | None = None,
+        unattended: bool = False,
     ) -> AsyncIterator["Sandbox"]:
-        """A sandbox such as the task asks for, until the block ends. No `setup` runs in it."""
+        """A sandbox such as the task asks for, until the block ends. No `setup` runs in it.
+
+        One that is `unattended` can seat no agent, and so is given no agent's program.
+        """
         packed, _ = await self._pack(task or self._caller.task)
-        loan, orders = _Loan(self._orders.new_id()), self._orders
+        packed.unattended = unattended
+        loan, orders = _Loan(self._orders.new_id(), unattended), self._orders
         if artifacts_of and not artifacts_of.proto.stop_reason:
             raise InputError("`artifacts_of` takes the trace of an agent that has ended.")
         lend = pb.LendSandbox(
@@ -112,13 +121,15 @@ class Agents:
             return 0
         if not (loan := self._loans.get(sandbox)):
             raise InputError("`sandbox` takes what `agents.sandbox` gave, inside its block.")
+        if loan.is_unattended:
+            raise InputError("An agent cannot sit in a sandbox that was asked for as `unattended`.")
         if loan.is_used:
             await sandbox.exec(["true"])  # if an agent destroyed it, the next is not to blame
         loan.is_used = True
         return loan.id
 
     async def _pack(self, task: Task) -> tuple[pb.Task, Sequence[Hook]]:
-        if isinstance(task, Task) and task.dockerfile:  # its whole context is hashed
+        if isinstance(task, Task) and (task.dockerfile or task.sidecars):  # contexts are hashed
             return await asyncio.to_thread(packing.pack_seated, task, self._packed)
         return packing.pack_seated(task, self._packed)
 

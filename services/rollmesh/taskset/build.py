@@ -23,13 +23,17 @@ async def send_build(request: pb.SendBuild) -> None:
     first = pb.BuildImageRequest(
         runtime=request.runtime, digest=build.digest, dockerfile=Path(build.dockerfile).name
     )
+    seconds = build.seconds or BUILD_SECONDS
     with tempfile.TemporaryFile() as context:
         await asyncio.to_thread(write_context, build, context)
         rest = (pb.BuildImageRequest(data=data) for data in file_chunks(context))
         async with open_channel(address) as channel:
             runtime = make_stub(RuntimeServiceStub, channel, address)
             try:
-                await runtime.BuildImage(itertools.chain([first], rest), timeout=BUILD_SECONDS)
+                await runtime.BuildImage(itertools.chain([first], rest), timeout=seconds)
             except grpc.aio.AioRpcError as error:
+                if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+                    slow = f"was not built within {seconds:g} s (sandbox.build_seconds)."
+                    raise Failed(pb.FAILURE_KIND_SANDBOX, f"{build.dockerfile} {slow}") from None
                 failed = sandbox_failure(error)
                 raise Failed(failed.kind, f"{build.dockerfile}: {failed}") from None

@@ -28,7 +28,7 @@ _BROKEN_EXCHANGE = (types.PARSE_ERROR, types.INVALID_REQUEST, types.METHOD_NOT_F
 
 @asynccontextmanager
 async def connect(server: McpServer, sandbox: Sandbox | None) -> AsyncIterator["Connection"]:
-    """Raises Failed if the server cannot be reached or started."""
+    """Raises Failed if it cannot be reached or started. A sandbox is where a URL counts from."""
     connection = Connection(server, sandbox)
     # A task of its own keeps the SDK's cancel scopes and exception groups from the caller.
     session = asyncio.create_task(connection._hold())
@@ -52,7 +52,7 @@ class Connection:
         self._refusal = ""
         self._link: Http | Stdio
         if server.url:
-            self._link = Http(server, self._refused)
+            self._link = Http(server, sandbox, self._refused)
         elif sandbox:
             self._link = Stdio(server, sandbox)
         else:
@@ -128,17 +128,18 @@ class Connection:
         )
         if answered and not self._refusal:
             return str(error)
-        if isinstance(self._link, Http):
+        if not (link := self._link).sandbox or (isinstance(link, Http) and not link.is_within):
             raise self._failure("broke", self._error or error) from None
-        self._link.sandbox.raise_if_lost()
-        return f"The tool's server failed: {self._link.ending or _describe(error)}"
+        link.sandbox.raise_if_lost()
+        return f"The tool's server failed: {self._refusal or link.ending or _describe(error)}"
 
     def _failure(self, what: str, error: Exception) -> Failed:
+        if self._link.sandbox:
+            self._link.sandbox.raise_if_lost()
         if isinstance(self._link, Http):
-            cause = self._link.redact(self._refusal or _describe(error))
+            cause = self._link.redact(self._refusal or self._link.ending or _describe(error))
             text = f"The MCP server at {self._server.url} {what}: {cause}"
         else:
-            self._link.sandbox.raise_if_lost()
             name, cause = shlex.join(self._server.command), self._link.ending or _describe(error)
             text = f"The MCP server `{name:.200}` {what}: {cause}\n{self._link.stderr_tail}"
         return Failed(pb.FAILURE_KIND_TASK, text.strip())

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -17,6 +17,8 @@ from mcp.client.streamable_http import streamable_http_client
 from rollmesh import v1 as pb
 from rollmesh.core.errors import Failed
 from rollmesh.core.mcp_server import McpServer
+from rollmesh.rpc.sandbox import Sandbox
+from rollmesh.taskset.mcp_door import door_to
 
 MAX_ANSWER_BYTES = 16 << 20
 CONNECT_SECONDS = 30
@@ -28,13 +30,25 @@ _tls = functools.cache(httpx2.create_ssl_context)
 
 
 class Http:
-    def __init__(self, server: McpServer, on_refusal: Callable[[str], None]) -> None:
-        """The SDK hides HTTP statuses, so `on_refusal` hears of those that no call deserves."""
+    def __init__(
+        self, server: McpServer, sandbox: Sandbox | None, on_refusal: Callable[[str], None]
+    ) -> None:
+        """The SDK hides HTTP statuses, so `on_refusal` hears of those that no call deserves.
+
+        With a sandbox, the URL is reached from within that.
+        """
+        self.sandbox = sandbox
+        self.ending = ""
+        """Why a connection from the sandbox last failed."""
+        self._door: str | None = None
         self._secrets: dict[str, str] = {}
         self._url = self._fill(server.url or "")
         self._headers = {name: self._fill(value) for name, value in server.headers.items()}
         self._on_refusal = on_refusal
-        self.is_sse = urlsplit(self._url).path.rstrip("/").endswith("/sse")
+        looks_like_sse = urlsplit(self._url).path.rstrip("/").endswith("/sse")
+        self.is_sse = looks_like_sse if server.sse is None else server.sse
+        self.is_within = bool(sandbox and urlsplit(self._url).hostname in sandbox.hostnames)
+        """It runs in the sandbox or in a sidecar, where the policy can break it."""
 
     def redact(self, text: str) -> str:
         for secret in sorted(self._secrets, key=len, reverse=True):
@@ -44,6 +58,13 @@ class Http:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[TransportStreams]:
+        note = functools.partial(setattr, self, "ending")
+        door = door_to(self._url, self.sandbox, note) if self.sandbox else nullcontext()
+        async with door as self._door, self._streams() as streams:
+            yield streams
+
+    @asynccontextmanager
+    async def _streams(self) -> AsyncIterator[TransportStreams]:
         if self.is_sse:
             async with sse_client(
                 self._url, httpx_client_factory=self._client, max_sse_event_size=MAX_ANSWER_BYTES
@@ -72,14 +93,16 @@ class Http:
         return re.sub(r"\$\{(\w+)\}", value, text)
 
     def _client(self, *_: Any, **_sdk_defaults: Any) -> httpx2.AsyncClient:
+        # Uvicorn and Node close an idle connection at 5 s, perhaps just as we use it again.
+        options: dict[str, Any] = {"limits": httpx2.Limits(keepalive_expiry=2), "verify": _tls()}
+        if self._door:
+            options = {"transport": httpx2.AsyncHTTPTransport(uds=self._door, **options)}
         return httpx2.AsyncClient(
             # Uncompressed, so that the bytes that we count are the bytes that we hold.
             headers={"Accept-Encoding": "identity"} | self._headers,
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),  # each call has a deadline
-            # Uvicorn and Node close an idle connection at 5 s, perhaps just as we use it again.
-            limits=httpx2.Limits(keepalive_expiry=2),
-            verify=_tls(),
             event_hooks={"response": [self._inspect]},
+            **options,
         )
 
     async def _inspect(self, response: httpx2.Response) -> None:

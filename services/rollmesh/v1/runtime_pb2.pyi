@@ -7,20 +7,49 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Sandbox(_message.Message):
-    __slots__ = ("id", "workdir", "replica", "server_name", "bundle_folder", "private_folder")
+    __slots__ = ("id", "workdir", "replica", "server_name", "bundle_folder", "private_folder", "is_isolated", "has_users", "image", "sidecars", "hostnames")
+    class SidecarsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Sandbox
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Sandbox, _Mapping]] = ...) -> None: ...
     ID_FIELD_NUMBER: _ClassVar[int]
     WORKDIR_FIELD_NUMBER: _ClassVar[int]
     REPLICA_FIELD_NUMBER: _ClassVar[int]
     SERVER_NAME_FIELD_NUMBER: _ClassVar[int]
     BUNDLE_FOLDER_FIELD_NUMBER: _ClassVar[int]
     PRIVATE_FOLDER_FIELD_NUMBER: _ClassVar[int]
+    IS_ISOLATED_FIELD_NUMBER: _ClassVar[int]
+    HAS_USERS_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    SIDECARS_FIELD_NUMBER: _ClassVar[int]
+    HOSTNAMES_FIELD_NUMBER: _ClassVar[int]
     id: str
     workdir: str
     replica: str
     server_name: str
     bundle_folder: str
     private_folder: str
-    def __init__(self, id: _Optional[str] = ..., workdir: _Optional[str] = ..., replica: _Optional[str] = ..., server_name: _Optional[str] = ..., bundle_folder: _Optional[str] = ..., private_folder: _Optional[str] = ...) -> None: ...
+    is_isolated: bool
+    has_users: bool
+    image: ImageDefaults
+    sidecars: _containers.MessageMap[str, Sandbox]
+    hostnames: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[str] = ..., workdir: _Optional[str] = ..., replica: _Optional[str] = ..., server_name: _Optional[str] = ..., bundle_folder: _Optional[str] = ..., private_folder: _Optional[str] = ..., is_isolated: bool = ..., has_users: bool = ..., image: _Optional[_Union[ImageDefaults, _Mapping]] = ..., sidecars: _Optional[_Mapping[str, Sandbox]] = ..., hostnames: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ImageDefaults(_message.Message):
+    __slots__ = ("entrypoint", "command", "user", "healthcheck_json")
+    ENTRYPOINT_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    HEALTHCHECK_JSON_FIELD_NUMBER: _ClassVar[int]
+    entrypoint: _containers.RepeatedScalarFieldContainer[str]
+    command: _containers.RepeatedScalarFieldContainer[str]
+    user: str
+    healthcheck_json: str
+    def __init__(self, entrypoint: _Optional[_Iterable[str]] = ..., command: _Optional[_Iterable[str]] = ..., user: _Optional[str] = ..., healthcheck_json: _Optional[str] = ...) -> None: ...
 
 class Bundle(_message.Message):
     __slots__ = ("name", "conda", "npm", "pip")
@@ -47,7 +76,7 @@ class DescribeRuntimeResponse(_message.Message):
     def __init__(self, runtime: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ...) -> None: ...
 
 class CreateSandboxRequest(_message.Message):
-    __slots__ = ("runtime", "image", "owner", "lease_seconds", "spec", "build_digest", "services", "bundle")
+    __slots__ = ("runtime", "image", "owner", "lease_seconds", "spec", "build_digest", "services", "bundle", "sidecars", "fixed")
     RUNTIME_FIELD_NUMBER: _ClassVar[int]
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
@@ -56,6 +85,8 @@ class CreateSandboxRequest(_message.Message):
     BUILD_DIGEST_FIELD_NUMBER: _ClassVar[int]
     SERVICES_FIELD_NUMBER: _ClassVar[int]
     BUNDLE_FIELD_NUMBER: _ClassVar[int]
+    SIDECARS_FIELD_NUMBER: _ClassVar[int]
+    FIXED_FIELD_NUMBER: _ClassVar[int]
     runtime: _task_pb2.Plugin
     image: str
     owner: str
@@ -64,7 +95,9 @@ class CreateSandboxRequest(_message.Message):
     build_digest: str
     services: _containers.RepeatedScalarFieldContainer[str]
     bundle: Bundle
-    def __init__(self, runtime: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., image: _Optional[str] = ..., owner: _Optional[str] = ..., lease_seconds: _Optional[float] = ..., spec: _Optional[_Union[_task_pb2.SandboxSpec, _Mapping]] = ..., build_digest: _Optional[str] = ..., services: _Optional[_Iterable[str]] = ..., bundle: _Optional[_Union[Bundle, _Mapping]] = ...) -> None: ...
+    sidecars: _containers.RepeatedCompositeFieldContainer[_task_pb2.Sidecar]
+    fixed: _task_pb2.SandboxSpec
+    def __init__(self, runtime: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., image: _Optional[str] = ..., owner: _Optional[str] = ..., lease_seconds: _Optional[float] = ..., spec: _Optional[_Union[_task_pb2.SandboxSpec, _Mapping]] = ..., build_digest: _Optional[str] = ..., services: _Optional[_Iterable[str]] = ..., bundle: _Optional[_Union[Bundle, _Mapping]] = ..., sidecars: _Optional[_Iterable[_Union[_task_pb2.Sidecar, _Mapping]]] = ..., fixed: _Optional[_Union[_task_pb2.SandboxSpec, _Mapping]] = ...) -> None: ...
 
 class BuildImageRequest(_message.Message):
     __slots__ = ("runtime", "digest", "dockerfile", "data")
@@ -123,7 +156,7 @@ class ExecRequest(_message.Message):
     def __init__(self, command: _Optional[_Union[Command, _Mapping]] = ..., stdin: _Optional[bytes] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("sandbox_id", "argv", "cwd", "env", "timeout_seconds", "max_output_bytes", "merge_stderr", "no_stdin", "user")
+    __slots__ = ("sandbox_id", "argv", "cwd", "env", "timeout_seconds", "max_output_bytes", "merge_stderr", "no_stdin", "user", "connect")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -140,6 +173,7 @@ class Command(_message.Message):
     MERGE_STDERR_FIELD_NUMBER: _ClassVar[int]
     NO_STDIN_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
+    CONNECT_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     argv: _containers.RepeatedScalarFieldContainer[str]
     cwd: str
@@ -149,7 +183,8 @@ class Command(_message.Message):
     merge_stderr: bool
     no_stdin: bool
     user: str
-    def __init__(self, sandbox_id: _Optional[str] = ..., argv: _Optional[_Iterable[str]] = ..., cwd: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., timeout_seconds: _Optional[float] = ..., max_output_bytes: _Optional[int] = ..., merge_stderr: bool = ..., no_stdin: bool = ..., user: _Optional[str] = ...) -> None: ...
+    connect: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., argv: _Optional[_Iterable[str]] = ..., cwd: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., timeout_seconds: _Optional[float] = ..., max_output_bytes: _Optional[int] = ..., merge_stderr: bool = ..., no_stdin: bool = ..., user: _Optional[str] = ..., connect: _Optional[str] = ...) -> None: ...
 
 class ExecResponse(_message.Message):
     __slots__ = ("stdout", "stderr", "exit")
@@ -172,12 +207,14 @@ class Exit(_message.Message):
     def __init__(self, code: _Optional[int] = ..., timed_out: bool = ..., truncated: bool = ...) -> None: ...
 
 class ReadFileRequest(_message.Message):
-    __slots__ = ("sandbox_id", "path")
+    __slots__ = ("sandbox_id", "path", "user")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     path: str
-    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+    user: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., user: _Optional[str] = ...) -> None: ...
 
 class ReadFileResponse(_message.Message):
     __slots__ = ("data",)
@@ -204,14 +241,16 @@ class WriteFileResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class ReadArchiveRequest(_message.Message):
-    __slots__ = ("sandbox_id", "folder", "name")
+    __slots__ = ("sandbox_id", "folder", "name", "user")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     FOLDER_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     folder: str
     name: str
-    def __init__(self, sandbox_id: _Optional[str] = ..., folder: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+    user: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., folder: _Optional[str] = ..., name: _Optional[str] = ..., user: _Optional[str] = ...) -> None: ...
 
 class ReadArchiveResponse(_message.Message):
     __slots__ = ("data",)
@@ -248,6 +287,66 @@ class SetNetworkRequest(_message.Message):
 class SetNetworkResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class UpdateSandboxRequest(_message.Message):
+    __slots__ = ("sandbox_id", "user", "env", "network", "secrets")
+    class EnvEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class SecretsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    NETWORK_FIELD_NUMBER: _ClassVar[int]
+    SECRETS_FIELD_NUMBER: _ClassVar[int]
+    sandbox_id: str
+    user: str
+    env: _containers.ScalarMap[str, str]
+    network: _containers.RepeatedScalarFieldContainer[str]
+    secrets: _containers.ScalarMap[str, str]
+    def __init__(self, sandbox_id: _Optional[str] = ..., user: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., network: _Optional[_Iterable[str]] = ..., secrets: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class UpdateSandboxResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class SpawnRequest(_message.Message):
+    __slots__ = ("command",)
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    command: Command
+    def __init__(self, command: _Optional[_Union[Command, _Mapping]] = ...) -> None: ...
+
+class SpawnResponse(_message.Message):
+    __slots__ = ("number",)
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    def __init__(self, number: _Optional[int] = ...) -> None: ...
+
+class PollRequest(_message.Message):
+    __slots__ = ("sandbox_id", "number")
+    SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    sandbox_id: str
+    number: int
+    def __init__(self, sandbox_id: _Optional[str] = ..., number: _Optional[int] = ...) -> None: ...
+
+class PollResponse(_message.Message):
+    __slots__ = ("output", "exit")
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    EXIT_FIELD_NUMBER: _ClassVar[int]
+    output: bytes
+    exit: Exit
+    def __init__(self, output: _Optional[bytes] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ...) -> None: ...
 
 class OpenTunnelRequest(_message.Message):
     __slots__ = ("sandbox_id", "target")

@@ -76,6 +76,21 @@ class RuntimeServiceStub(object):
                 request_serializer=rollmesh_dot_v1_dot_runtime__pb2.SetNetworkRequest.SerializeToString,
                 response_deserializer=rollmesh_dot_v1_dot_runtime__pb2.SetNetworkResponse.FromString,
                 )
+        self.UpdateSandbox = channel.unary_unary(
+                '/rollmesh.v1.RuntimeService/UpdateSandbox',
+                request_serializer=rollmesh_dot_v1_dot_runtime__pb2.UpdateSandboxRequest.SerializeToString,
+                response_deserializer=rollmesh_dot_v1_dot_runtime__pb2.UpdateSandboxResponse.FromString,
+                )
+        self.Spawn = channel.unary_unary(
+                '/rollmesh.v1.RuntimeService/Spawn',
+                request_serializer=rollmesh_dot_v1_dot_runtime__pb2.SpawnRequest.SerializeToString,
+                response_deserializer=rollmesh_dot_v1_dot_runtime__pb2.SpawnResponse.FromString,
+                )
+        self.Poll = channel.unary_unary(
+                '/rollmesh.v1.RuntimeService/Poll',
+                request_serializer=rollmesh_dot_v1_dot_runtime__pb2.PollRequest.SerializeToString,
+                response_deserializer=rollmesh_dot_v1_dot_runtime__pb2.PollResponse.FromString,
+                )
         self.OpenTunnel = channel.unary_unary(
                 '/rollmesh.v1.RuntimeService/OpenTunnel',
                 request_serializer=rollmesh_dot_v1_dot_runtime__pb2.OpenTunnelRequest.SerializeToString,
@@ -202,6 +217,34 @@ class RuntimeServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def UpdateSandbox(self, request, context):
+        """Changes the user, the variables or the network for what follows, except where
+        `CreateSandboxRequest.fixed` sets them.
+
+        INVALID_ARGUMENT: as for SetNetwork, or there is no such user.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Spawn(self, request, context):
+        """Starts a command that has no input and no time limit, and that nobody waits for.
+
+        INVALID_ARGUMENT: as for Exec, or the sandbox has started 256 of them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Poll(self, request, context):
+        """Says how a spawned command is doing.
+
+        INVALID_ARGUMENT: the sandbox has no such command.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def OpenTunnel(self, request, context):
         """Opens a port on the sandbox's loopback that leads to one address outside, under any
         network policy, until the sandbox ends.
@@ -269,6 +312,21 @@ def add_RuntimeServiceServicer_to_server(servicer, server):
                     servicer.SetNetwork,
                     request_deserializer=rollmesh_dot_v1_dot_runtime__pb2.SetNetworkRequest.FromString,
                     response_serializer=rollmesh_dot_v1_dot_runtime__pb2.SetNetworkResponse.SerializeToString,
+            ),
+            'UpdateSandbox': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateSandbox,
+                    request_deserializer=rollmesh_dot_v1_dot_runtime__pb2.UpdateSandboxRequest.FromString,
+                    response_serializer=rollmesh_dot_v1_dot_runtime__pb2.UpdateSandboxResponse.SerializeToString,
+            ),
+            'Spawn': grpc.unary_unary_rpc_method_handler(
+                    servicer.Spawn,
+                    request_deserializer=rollmesh_dot_v1_dot_runtime__pb2.SpawnRequest.FromString,
+                    response_serializer=rollmesh_dot_v1_dot_runtime__pb2.SpawnResponse.SerializeToString,
+            ),
+            'Poll': grpc.unary_unary_rpc_method_handler(
+                    servicer.Poll,
+                    request_deserializer=rollmesh_dot_v1_dot_runtime__pb2.PollRequest.FromString,
+                    response_serializer=rollmesh_dot_v1_dot_runtime__pb2.PollResponse.SerializeToString,
             ),
             'OpenTunnel': grpc.unary_unary_rpc_method_handler(
                     servicer.OpenTunnel,
@@ -476,6 +534,57 @@ class RuntimeService(object):
         return grpc.experimental.unary_unary(request, target, '/rollmesh.v1.RuntimeService/SetNetwork',
             rollmesh_dot_v1_dot_runtime__pb2.SetNetworkRequest.SerializeToString,
             rollmesh_dot_v1_dot_runtime__pb2.SetNetworkResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def UpdateSandbox(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/rollmesh.v1.RuntimeService/UpdateSandbox',
+            rollmesh_dot_v1_dot_runtime__pb2.UpdateSandboxRequest.SerializeToString,
+            rollmesh_dot_v1_dot_runtime__pb2.UpdateSandboxResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Spawn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/rollmesh.v1.RuntimeService/Spawn',
+            rollmesh_dot_v1_dot_runtime__pb2.SpawnRequest.SerializeToString,
+            rollmesh_dot_v1_dot_runtime__pb2.SpawnResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Poll(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/rollmesh.v1.RuntimeService/Poll',
+            rollmesh_dot_v1_dot_runtime__pb2.PollRequest.SerializeToString,
+            rollmesh_dot_v1_dot_runtime__pb2.PollResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

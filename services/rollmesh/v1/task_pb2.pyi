@@ -63,7 +63,7 @@ class Plugin(_message.Message):
     def __init__(self, id: _Optional[str] = ..., settings_json: _Optional[str] = ..., source_hash: _Optional[str] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("key", "taskset", "source_hash", "class_name", "data_json", "prompt", "hooks", "limits", "image", "floor", "large", "build", "sandbox", "patch", "artifacts", "clean_grading", "follow_ups", "skills", "recorded_tools", "mix_name", "seats", "minted")
+    __slots__ = ("key", "taskset", "source_hash", "class_name", "data_json", "prompt", "hooks", "limits", "image", "floor", "large", "build", "sandbox", "patch", "artifacts", "clean_grading", "follow_ups", "skills", "recorded_tools", "mix_name", "seats", "minted", "sidecars", "needs_shell", "unattended")
     class SeatsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -93,6 +93,9 @@ class Task(_message.Message):
     MIX_NAME_FIELD_NUMBER: _ClassVar[int]
     SEATS_FIELD_NUMBER: _ClassVar[int]
     MINTED_FIELD_NUMBER: _ClassVar[int]
+    SIDECARS_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_SHELL_FIELD_NUMBER: _ClassVar[int]
+    UNATTENDED_FIELD_NUMBER: _ClassVar[int]
     key: str
     taskset: str
     source_hash: str
@@ -115,7 +118,22 @@ class Task(_message.Message):
     mix_name: str
     seats: _containers.MessageMap[str, SeatDefaults]
     minted: bool
-    def __init__(self, key: _Optional[str] = ..., taskset: _Optional[str] = ..., source_hash: _Optional[str] = ..., class_name: _Optional[str] = ..., data_json: _Optional[str] = ..., prompt: _Optional[_Iterable[_Union[_trace_pb2.Message, _Mapping]]] = ..., hooks: _Optional[_Iterable[_Union[Hook, _Mapping]]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., image: _Optional[str] = ..., floor: _Optional[float] = ..., large: _Optional[_Union[_trace_pb2.BlobRef, _Mapping]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., sandbox: _Optional[_Union[SandboxSpec, _Mapping]] = ..., patch: _Optional[_Union[PatchCapture, _Mapping]] = ..., artifacts: _Optional[_Iterable[str]] = ..., clean_grading: bool = ..., follow_ups: _Optional[_Iterable[_Union[_trace_pb2.Message, _Mapping]]] = ..., skills: _Optional[_Iterable[str]] = ..., recorded_tools: _Optional[_Iterable[_Union[_trace_pb2.Tool, _Mapping]]] = ..., mix_name: _Optional[str] = ..., seats: _Optional[_Mapping[str, SeatDefaults]] = ..., minted: bool = ...) -> None: ...
+    sidecars: _containers.RepeatedCompositeFieldContainer[Sidecar]
+    needs_shell: bool
+    unattended: bool
+    def __init__(self, key: _Optional[str] = ..., taskset: _Optional[str] = ..., source_hash: _Optional[str] = ..., class_name: _Optional[str] = ..., data_json: _Optional[str] = ..., prompt: _Optional[_Iterable[_Union[_trace_pb2.Message, _Mapping]]] = ..., hooks: _Optional[_Iterable[_Union[Hook, _Mapping]]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., image: _Optional[str] = ..., floor: _Optional[float] = ..., large: _Optional[_Union[_trace_pb2.BlobRef, _Mapping]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., sandbox: _Optional[_Union[SandboxSpec, _Mapping]] = ..., patch: _Optional[_Union[PatchCapture, _Mapping]] = ..., artifacts: _Optional[_Iterable[str]] = ..., clean_grading: bool = ..., follow_ups: _Optional[_Iterable[_Union[_trace_pb2.Message, _Mapping]]] = ..., skills: _Optional[_Iterable[str]] = ..., recorded_tools: _Optional[_Iterable[_Union[_trace_pb2.Tool, _Mapping]]] = ..., mix_name: _Optional[str] = ..., seats: _Optional[_Mapping[str, SeatDefaults]] = ..., minted: bool = ..., sidecars: _Optional[_Iterable[_Union[Sidecar, _Mapping]]] = ..., needs_shell: bool = ..., unattended: bool = ...) -> None: ...
+
+class Sidecar(_message.Message):
+    __slots__ = ("name", "image", "build", "spec")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    BUILD_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    image: str
+    build: Build
+    spec: SandboxSpec
+    def __init__(self, name: _Optional[str] = ..., image: _Optional[str] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., spec: _Optional[_Union[SandboxSpec, _Mapping]] = ...) -> None: ...
 
 class SeatDefaults(_message.Message):
     __slots__ = ("harness", "trainable", "uses_judge")
@@ -128,12 +146,14 @@ class SeatDefaults(_message.Message):
     def __init__(self, harness: _Optional[_Union[Plugin, _Mapping]] = ..., trainable: bool = ..., uses_judge: bool = ...) -> None: ...
 
 class Build(_message.Message):
-    __slots__ = ("dockerfile", "digest")
+    __slots__ = ("dockerfile", "digest", "seconds")
     DOCKERFILE_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
     dockerfile: str
     digest: str
-    def __init__(self, dockerfile: _Optional[str] = ..., digest: _Optional[str] = ...) -> None: ...
+    seconds: float
+    def __init__(self, dockerfile: _Optional[str] = ..., digest: _Optional[str] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class PatchCapture(_message.Message):
     __slots__ = ("repository", "base_commit")
@@ -144,7 +164,7 @@ class PatchCapture(_message.Message):
     def __init__(self, repository: _Optional[str] = ..., base_commit: _Optional[str] = ...) -> None: ...
 
 class SandboxSpec(_message.Message):
-    __slots__ = ("cpus", "memory_mb", "processes", "gpus", "user", "workdir", "env", "network", "setup_network")
+    __slots__ = ("cpus", "memory_mb", "processes", "gpus", "user", "workdir", "env", "network", "setup_network", "hostnames", "fallback_workdir", "build_seconds")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -161,6 +181,9 @@ class SandboxSpec(_message.Message):
     ENV_FIELD_NUMBER: _ClassVar[int]
     NETWORK_FIELD_NUMBER: _ClassVar[int]
     SETUP_NETWORK_FIELD_NUMBER: _ClassVar[int]
+    HOSTNAMES_FIELD_NUMBER: _ClassVar[int]
+    FALLBACK_WORKDIR_FIELD_NUMBER: _ClassVar[int]
+    BUILD_SECONDS_FIELD_NUMBER: _ClassVar[int]
     cpus: float
     memory_mb: int
     processes: int
@@ -170,7 +193,10 @@ class SandboxSpec(_message.Message):
     env: _containers.ScalarMap[str, str]
     network: _containers.RepeatedScalarFieldContainer[str]
     setup_network: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, cpus: _Optional[float] = ..., memory_mb: _Optional[int] = ..., processes: _Optional[int] = ..., gpus: _Optional[int] = ..., user: _Optional[str] = ..., workdir: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., network: _Optional[_Iterable[str]] = ..., setup_network: _Optional[_Iterable[str]] = ...) -> None: ...
+    hostnames: _containers.RepeatedScalarFieldContainer[str]
+    fallback_workdir: str
+    build_seconds: float
+    def __init__(self, cpus: _Optional[float] = ..., memory_mb: _Optional[int] = ..., processes: _Optional[int] = ..., gpus: _Optional[int] = ..., user: _Optional[str] = ..., workdir: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., network: _Optional[_Iterable[str]] = ..., setup_network: _Optional[_Iterable[str]] = ..., hostnames: _Optional[_Iterable[str]] = ..., fallback_workdir: _Optional[str] = ..., build_seconds: _Optional[float] = ...) -> None: ...
 
 class Hook(_message.Message):
     __slots__ = ("name", "kind", "uses_sandbox", "blocking", "uses_judge", "subject", "setting", "play")

@@ -45,6 +45,7 @@ class Bwrap(Backend):
     """Linux namespaces around this host's /usr, through bubblewrap. No daemon, and no root."""
 
     isolates_network: ClassVar[bool] = True
+    isolates_files: ClassVar[bool] = True
     shows_bundles: ClassVar[bool] = True
 
     mounts: tuple[Path, ...] = ()

@@ -29,7 +29,9 @@ class Docker(Backend):
     """A container for each sandbox, from the task's image or Dockerfile."""
 
     isolates_network: ClassVar[bool] = True
+    isolates_files: ClassVar[bool] = True
     has_users: ClassVar[bool] = True
+    has_sidecars: ClassVar[bool] = True
     shows_bundles: ClassVar[bool] = True
 
     image: str = pydantic.Field(default="python:3.12", min_length=1)
@@ -55,6 +57,20 @@ class Docker(Backend):
         self._background.spawn(sweep.sweep_forever(self._engine))
 
     async def create(self, request: pb.CreateSandboxRequest) -> Sandbox:
+        for sidecar in request.sidecars:
+            if sidecar.build.digest:  # the caller hears that it is missing before anything starts
+                await self._images.built(sidecar.build.digest)
+        return await self._create(request, beside="")
+
+    async def create_beside(self, sandbox: Sandbox, request: pb.CreateSandboxRequest) -> Sandbox:
+        assert isinstance(sandbox, Container)
+        return await self._create(request, beside=sandbox.id)
+
+    def image_of(self, sandbox: Sandbox) -> pb.ImageDefaults:
+        assert isinstance(sandbox, Container)
+        return sandbox.blueprint.defaults
+
+    async def _create(self, request: pb.CreateSandboxRequest, beside: str) -> Container:
         for field, capability in _CAPABILITIES.items():
             if getattr(request.spec, field) and not self._engine.info.get(capability):
                 raise InputError(
@@ -71,8 +87,10 @@ class Docker(Backend):
             if bundle:
                 bundle_folder = bundles.mount_point(request.bundle)
                 volumes[bundle_folder] = await bundle.name(image["Id"])
-            blueprint = Blueprint(image, request.spec, volumes, bundle_folder, self.oci_runtime)
-            warm = self._pool.take(blueprint, request.owner)
+            blueprint = Blueprint(
+                image, request.spec, volumes, bundle_folder, self.oci_runtime, beside
+            )
+            warm = None if beside else self._pool.take(blueprint, request.owner)
             container = warm or await self._boot(blueprint, request.owner)
         except NotFound as error:  # someone removed the image or the container meanwhile
             raise Unavailable(str(error)) from None

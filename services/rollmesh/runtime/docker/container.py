@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import json
 import os
 import re
 import secrets
@@ -37,13 +38,35 @@ class Blueprint:
     """By where the container sees them."""
     bundle_folder: str
     oci_runtime: str | None
+    beside: str = ""
+    """The id of the container whose network, and so whose /etc/hosts, it shares."""
 
     @property
     def key(self) -> tuple[object, ...]:
         """Equal for containers that could stand in for each other."""
         spec = self.spec
         resources = (spec.cpus, spec.memory_mb, self.processes, spec.gpus)
-        return (self.image["Id"], spec.user, spec.workdir, *resources, *self.volumes.values())
+        names = (spec.user, self.workdir, tuple(spec.hostnames))
+        return (self.image["Id"], *names, *resources, *self.volumes.values())
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.image.get("Config") or {}
+
+    @property
+    def workdir(self) -> str:
+        named = self.spec.workdir or self.config.get("WorkingDir")
+        return named or self.spec.fallback_workdir or DEFAULT_WORKDIR
+
+    @property
+    def defaults(self) -> pb.ImageDefaults:
+        config = self.config
+        return pb.ImageDefaults(
+            entrypoint=config.get("Entrypoint"),
+            command=config.get("Cmd"),
+            user=config.get("User") or "0",
+            healthcheck_json=json.dumps(config.get("Healthcheck") or {}),
+        )
 
     @property
     def processes(self) -> int:
@@ -52,11 +75,12 @@ class Blueprint:
     def host_options(self) -> dict[str, Any]:
         spec, memory = self.spec, self.spec.memory_mb << 20 or None
         gpus = [DeviceRequest(count=spec.gpus, capabilities=[["gpu"]])] if spec.gpus else None
+        names = (HOSTNAME, *spec.hostnames)
         return {
             "auto_remove": True,
             "init": False,
-            "network_mode": "none",
-            "extra_hosts": {HOSTNAME: "127.0.0.1"},
+            "network_mode": f"container:{self.beside}" if self.beside else "none",
+            "extra_hosts": None if self.beside else dict.fromkeys(names, "127.0.0.1"),
             "mounts": [Mount(at, name, read_only=True) for at, name in self.volumes.items()],
             "log_config": LogConfig(type="none"),  # or Docker would keep every byte that we move
             "cap_drop": ["MKNOD", "NET_RAW"],
@@ -71,17 +95,16 @@ class Blueprint:
 
 class Container(IsolatedSandbox):
     def __init__(self, engine: Engine, blueprint: Blueprint) -> None:
-        config = blueprint.image.get("Config") or {}
+        config, workdir = blueprint.config, blueprint.workdir
         env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
-        workdir = blueprint.spec.workdir or config.get("WorkingDir") or DEFAULT_WORKDIR
         self._attachment = _Attachment()
         limits = {errno.EAGAIN: blueprint.processes, errno.ENOMEM: blueprint.spec.memory_mb}
         shortages = {number for number, limit in limits.items() if limit}
         super().__init__(self._attachment, workdir, {"PATH": SYSTEM_PATH} | env, shortages)
         self.bundle_folder = blueprint.bundle_folder
-        self._engine, self._blueprint = engine, blueprint
+        self._engine, self.blueprint = engine, blueprint
         self._user = blueprint.spec.user or config.get("User") or "0"
-        self._id = ""
+        self.id = ""
         self._death_notice = Death()
         self._is_attached = self._is_destroyed = False
 
@@ -89,49 +112,49 @@ class Container(IsolatedSandbox):
         call, api = self._engine.call, self._engine.api
         created = await call(
             api.create_container,
-            self._blueprint.image["Id"],
+            self.blueprint.image["Id"],
             kit.COMMAND[1:],
             entrypoint=kit.COMMAND[:1],
             name=_name(owner),
             labels=sweep.labels(owner),
             user="0",
-            hostname=HOSTNAME,
+            hostname=None if self.blueprint.beside else HOSTNAME,
             environment={"LD_PRELOAD": "", "LC_ALL": "C"},  # the image's would not suit the guest
             use_config_proxy=False,
             healthcheck={"test": ["NONE"]},
             stdin_open=True,  # and closed for good when we let go, which ends the guest
-            host_config=api.create_host_config(**self._blueprint.host_options()),
+            host_config=api.create_host_config(**self.blueprint.host_options()),
         )
-        self._id = created["Id"]
+        self.id = created["Id"]
         stream, loop = await call(self._attach), asyncio.get_running_loop()
         await loop.connect_accepted_socket(lambda: self._attachment, stream)
         self._is_attached = True
-        deaths.expect(self._id, self._death_notice)
+        deaths.expect(self.id, self._death_notice)
         self._death_notice.happened.add_done_callback(lambda _: self._link.hang_up())
-        await call(api.start, self._id)
+        await call(api.start, self.id)
         await self.prepare(self._user, {})
 
     async def hand_to(self, owner: str) -> None:
-        await self._engine.call(self._engine.api.rename, self._id, _name(owner))
+        await self._engine.call(self._engine.api.rename, self.id, _name(owner))
 
     async def destroy(self) -> None:
         call, api = self._engine.call, self._engine.api
         self._is_destroyed = True
         try:
-            if self._id:
-                await call(api.remove_container, self._id, v=True, force=True)
+            if self.id:
+                await call(api.remove_container, self.id, v=True, force=True)
         except NotFound:
             pass
         except NotReady:  # Docker is removing it already
             with suppress(NotFound):
-                await call(api.wait, self._id, timeout=_PATIENCE_SECONDS, condition="removed")
+                await call(api.wait, self.id, timeout=_PATIENCE_SECONDS, condition="removed")
         finally:
             if self._is_attached:
                 self._link.hang_up()
 
     def _attach(self) -> socket.socket:
         streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
-        with self._engine.api.attach_socket(self._id, streams) as attached:
+        with self._engine.api.attach_socket(self.id, streams) as attached:
             stream = socket.socket(fileno=os.dup(attached.fileno()))
             attached._response.close()  # or the SDK's copy would keep the connection open
         return stream
@@ -140,7 +163,7 @@ class Container(IsolatedSandbox):
         """Nothing inside can signal process 1, but the sandbox can use up the memory they share."""
         if not (self._is_destroyed or self._link.fault):
             await asyncio.wait([self._death_notice.happened], timeout=_PATIENCE_SECONDS)
-        if self._blueprint.spec.memory_mb and self._death_notice.was_for_lack_of_memory:
+        if self.blueprint.spec.memory_mb and self._death_notice.was_for_lack_of_memory:
             return SandboxDied("The sandbox is dead: it ran out of memory.")
         said = self._attachment.complaints.decode(errors="replace").strip()
         return Unavailable(said or "The container was stopped from outside.")
