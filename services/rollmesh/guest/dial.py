@@ -39,7 +39,9 @@ def _ask_proxy(proxy: socket.socket, target: str) -> None:
     proxy.sendall(f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n".encode())
     head = b""
     # Byte by byte, since what follows the head is the target's.
-    while not head.endswith(b"\r\n\r\n") and len(head) < _MAX_HEAD_BYTES and (byte := proxy.recv(1)):
+    while (
+        not head.endswith(b"\r\n\r\n") and len(head) < _MAX_HEAD_BYTES and (byte := proxy.recv(1))
+    ):
         head += byte
     status = head.partition(b"\r\n")[0].partition(b" ")[2]
     if not status.startswith(b"200"):

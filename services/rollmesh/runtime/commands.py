@@ -7,10 +7,10 @@ from contextlib import closing, nullcontext
 from rollmesh import v1 as pb
 from rollmesh.core.background import running
 from rollmesh.core.errors import InputError
+from rollmesh.core.masking import Mask
 from rollmesh.core.specs import check_env
 from rollmesh.rpc.sizes import CHUNK_BYTES
 from rollmesh.runtime.backend import Sandbox
-from rollmesh.runtime.masking import Mask
 
 DEFAULT_TIMEOUT_SECONDS = 600.0
 DEFAULT_MAX_OUTPUT_BYTES = 16 << 20

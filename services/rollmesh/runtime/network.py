@@ -54,7 +54,7 @@ class Network:
             self.env["NODE_USE_ENV_PROXY"] = "1"
 
     async def dial(self, target: str) -> list[str]:
-        """The guest's arguments for a connection to HOST:PORT, as a program in it would make one."""
+        """The guest's arguments for a connection to HOST:PORT, as a program would make it."""
         if not self._backend.isolates_network:
             raise InputError("This runtime's sandboxes have the host's network. Connect directly.")
         host, port = _host_and_port(target)

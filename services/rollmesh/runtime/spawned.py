@@ -6,8 +6,8 @@ from contextlib import closing
 from rollmesh import v1 as pb
 from rollmesh.core.background import Background
 from rollmesh.core.errors import InputError, RollmeshError
+from rollmesh.core.masking import Mask
 from rollmesh.runtime.backend import Process, Sandbox
-from rollmesh.runtime.masking import Mask
 
 MAX_COMMANDS = 256
 TAIL_BYTES = 8192

@@ -16,7 +16,7 @@ from rollmesh.rpc.sizes import CHUNK_BYTES
 async def door_to(
     url: str, sandbox: Sandbox, on_trouble: Callable[[str], None]
 ) -> AsyncIterator[str]:
-    """Gives the socket's path. Its clients only see a connection close, so `on_trouble` hears why."""
+    """Gives the socket's path. Its clients see only a close, so `on_trouble` hears why."""
     parts = urlsplit(url)
     target = parts.netloc.rpartition("@")[2]
     if not parts.port:

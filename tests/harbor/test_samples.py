@@ -1,0 +1,115 @@
+"""Every sample task, under Harbor's own validation and in real Docker."""
+
+import json
+import os
+import subprocess
+from http.server import BaseHTTPRequestHandler
+
+import pytest
+
+from rollmesh.harness.programs.terminus import Terminus
+from rollmesh.runtime import bundles
+from rollmesh.testing import Answer
+from tests.harbor.samples import AGENTS_HOST, ALLOWED, HOST, VERIFIERS_HOST, samples
+from tests.harbor.support import serving, task, write, write_all
+from tests.support.cluster import rollmesh
+from tests.support.runs import bash
+from tests.support.sandboxes import needs_agents, needs_docker
+
+NAMES = list(samples())
+VALIDATE = """
+import sys
+from pathlib import Path
+from harbor.models.task.task import Task
+print(*(path.name for path in Path(sys.argv[1]).iterdir() if Task.is_valid_dir(path)))
+"""
+
+
+class Welcome(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    with serving(Welcome, AGENTS_HOST) as port, serving(Welcome, VERIFIERS_HOST, port):
+        yield write_all(tmp_path_factory.mktemp("tasks"), samples(port))
+
+
+def evaluate(folder, out, *flags):
+    """The episodes by their task's name."""
+    flags = [f"--set=taskset.env={ALLOWED}", "-o", out, *flags]
+    ran = rollmesh("eval", folder, *flags, env=os.environ | HOST)
+    assert ran.returncode in (0, 1), ran.stderr
+    rows = map(json.loads, rollmesh("export", out, "--format=episodes").stdout.splitlines())
+    return {row["task"]["id"]: row for row in rows}
+
+
+def stored(out):
+    return b"".join(path.read_bytes() for path in out.rglob("*") if path.is_file())
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    return tmp_path_factory.mktemp("runs")
+
+
+@pytest.fixture(scope="module")
+def solved(folder, runs):
+    return evaluate(folder, runs / "solved", "--engine=solution")
+
+
+@pytest.fixture(scope="module")
+def idle(folder, runs):
+    return evaluate(folder, runs / "idle", "--engine=idle")
+
+
+@needs_agents
+async def test_harbor_accepts_every_sample_and_rejects_a_broken_task(tmp_path):
+    write_all(tmp_path / "tasks", samples())
+    write(tmp_path / "tasks/broken", task() | {"tests/test.sh": None})
+    python = await bundles.installed(Terminus.bundle) / "bin/python"
+    argv = [python, "-c", VALIDATE, tmp_path / "tasks"]
+    valid = subprocess.check_output(argv, text=True, env={"HOME": str(tmp_path)})
+    assert sorted(valid.split()) == sorted(NAMES)
+
+
+@needs_docker
+class TestInDocker:
+    def test_each_scores_1_with_its_solution(self, solved):
+        assert sorted(solved) == sorted(NAMES)
+        wrong = [
+            (name, row.get("failure"), [trace["info"] for trace in row["traces"]])
+            for name, row in solved.items()
+            if row["reward"] != 1
+        ]
+        assert wrong == []
+
+    def test_each_scores_0_without(self, idle):
+        outcomes = {name: (row["reward"], row.get("failure")) for name, row in idle.items()}
+        assert outcomes == dict.fromkeys(NAMES, (0, None))
+
+    def test_each_step_has_a_trace_until_one_misses_its_minimum(self, solved, idle):
+        def steps(row):
+            return [trace["info"]["step"] for trace in row["traces"]]
+
+        assert steps(solved["steps"]) == ["first", "second", "third"]
+        assert steps(idle["steps"]) == ["first"]
+
+    def test_no_value_of_a_hosts_variable_is_stored_though_it_was_printed(self, solved, runs):
+        assert "JUDGE=${HARBOR_JUDGE}" in solved["variables"]["traces"][0]["info"]["test_output"]
+        everything = stored(runs / "solved")
+        assert b"GIVEN=${HARBOR_ALLOWED}" in everything
+        assert [value for value in HOST.values() if value.encode() in everything] == []
+
+    def test_a_model_gets_the_tools_of_each_transport_and_may_break_one(self, folder, runs, model):
+        names = ["local_word", "web_word", "old_word", "web_quit", "web_word"]
+        replies = [Answer(tool_calls=[(name, "{}")]) for name in names]
+        replies += [bash("echo beta > /done"), "Done."]
+        model.script = lambda call: replies[call.turn]
+        flags = ["--set=taskset.tasks=mcp", "--base-url", model.url]
+        assert evaluate(folder, runs / "tools", *flags)["mcp"]["reward"] == 1
+        results = [text for role, text in model.calls[-1].messages if role == "tool"]
+        assert results[:3] == ["alpha", "beta ${HARBOR_ALLOWED}", "gamma"]
+        assert all(text.startswith("Error: The tool's server failed") for text in results[3:5])
