@@ -10,8 +10,8 @@ from rollmesh.coordinator.engines import replay
 from rollmesh.coordinator.loading import LOCAL, Loaded
 from rollmesh.coordinator.server_check import ServerCheck
 from rollmesh.coordinator.services import Services
-from rollmesh.coordinator.tasks import PATIENCE_SECONDS, ask, refusing_on_failure
-from rollmesh.core import mix, plugged, settings, specs
+from rollmesh.coordinator.tasks import PATIENCE_SECONDS, ask, note_environment, refusing_on_failure
+from rollmesh.core import mix, packages, plugged, settings, specs
 from rollmesh.core.errors import InputError
 
 MAX_CONFIG_BYTES = 256 << 10
@@ -120,13 +120,34 @@ def _with_defaults(given: pb.RunConfig) -> pb.RunConfig:
 async def describe_taskset(config: pb.RunConfig, services: Services) -> None:
     """Fills in each taskset's settings, and the source hashes of all users' code."""
     for name, taskset in mix.tasksets_of(config).items():
-        question = pb.DescribeTaskset(taskset=taskset, plugged=plugged.plugged_into(config))
         try:
+            if packages.is_packaged(taskset.id):
+                await _pin(taskset, config, services)
+            question = pb.DescribeTaskset(taskset=taskset, plugged=plugged.plugged_into(config))
             answer = await ask(services.taskset, pb.TasksetInput(describe=question), "description")
         except InputError as error:
             raise InputError(f"mix.{name}: {error}" if name else str(error)) from None
         taskset.CopyFrom(answer.description.taskset)
     plugged.take_back(answer.description.plugged, config)
+
+
+def keep_pins(given: pb.RunConfig, stored: pb.RunConfig) -> None:
+    """A run that is named again keeps its packages, even if their names now stand for others."""
+    before = mix.tasksets_of(stored)
+    for name, taskset in mix.tasksets_of(given).items():
+        if name in before and all(packages.is_packaged(t.id) for t in (taskset, before[name])):
+            packages.keep_lock(taskset, before[name])
+
+
+async def _pin(taskset: pb.Plugin, config: pb.RunConfig, services: Services) -> None:
+    if packages.is_for_verifiers(taskset.id) and plugged.plugged_into(config):
+        raise InputError(
+            "A package for verifiers takes no play, reward, metric, intercept or stop of "
+            "rollmesh's. Use its own settings: taskset.env.id, or taskset.env.taskset.task.*."
+        )
+    taskset.CopyFrom((await ask(services.taskset, pb.TasksetInput(pin=taskset), "pinned")).pinned)
+    note_environment(services.taskset, taskset)
+    note_environment(services.scoring, taskset)
 
 
 async def describe_harness(harness: pb.Plugin, services: Services) -> pb.HarnessDescription:

@@ -153,6 +153,8 @@ class JobClient(Generic[In, Out]):
     def __init__(self, service: JobService[In, Out], addresses: Sequence[str]) -> None:
         self.service: JobService[In, Out] = service
         self.replicas = Replicas(service.name, addresses, functools.partial(Link, service))
+        self.environments: dict[str, pb.Environment] = {}
+        """Of the pinned tasksets that have been described, by id."""
 
     @asynccontextmanager
     async def open(
@@ -166,12 +168,26 @@ class JobClient(Generic[In, Out]):
         """Leaving the block cancels the job, unless it has ended."""
         first.job.open, first.job.alone = True, alone
         first.job.beside = beside.id if beside else 0
+        if self.environments and (environment := self.environments.get(_taskset_of(first))):
+            first.job.environment.CopyFrom(environment)
         job = Job(self, first, outage_seconds)
         await job.place(beside.link if beside else None)
         try:
             yield job
         finally:
             job.cancel()
+
+
+def _taskset_of(first: Any) -> str:
+    """The id of the taskset whose code a job runs."""
+    if isinstance(first, pb.ScoringInput):
+        return first.task.taskset
+    match kind := first.WhichOneof("kind"):
+        case "setup" | "play":
+            return str(getattr(first, kind).task.taskset)
+        case "describe" | "check" | "list":
+            return str(getattr(first, kind).taskset.id)
+    return ""
 
 
 class Losses:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.jobs import JobClient, Losses
+from rollmesh.core import packages
 from rollmesh.core.errors import Failed, InputError, NotReady, Unavailable
 from rollmesh.core.mix import taskset_named
 from rollmesh.core.plugged import plugged_into
@@ -41,6 +42,13 @@ async def ask(client: JobClient[In, Out], question: In, answer: str) -> Out:
             except Failed as failed:
                 if not losses.forgive(failed):
                     raise
+
+
+def note_environment(client: JobClient[In, Out], taskset: pb.Plugin) -> None:
+    """From now on, that service's jobs for a pinned taskset run in its package's environment."""
+    if packages.is_packaged(taskset.id):
+        environment = packages.package_of(taskset).environment(packages.unpinned(taskset.id))
+        client.environments[taskset.id] = environment
 
 
 async def check_rows(client: TasksetClient, config: pb.RunConfig, rows: Sequence[pb.Task]) -> None:
@@ -87,6 +95,7 @@ async def list_tasks(
         offset=wanted.offset,
         plugged=plugged_into(config),
     )
+    note_environment(client, listing.taskset)  # the run may not have started since a restart
     end = wanted.offset + wanted.limit if wanted.HasField("limit") else None
     losses, size = Losses(), FIRST_PAGE_TASKS
     while True:

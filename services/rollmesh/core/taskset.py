@@ -10,7 +10,7 @@ from typing import Any, Generic, ParamSpec
 import pydantic
 
 from rollmesh import v1 as pb
-from rollmesh.core import plugins
+from rollmesh.core import packages, plugins
 from rollmesh.core.errors import InputError
 from rollmesh.core.task import Task
 
@@ -68,6 +68,8 @@ def taskset(function: Callable[P, Iterable[Task]]) -> Taskset[P]:
 def split_source(id: str) -> tuple[str, str]:
     """The taskset that an id stands for, and the `source` that it is to read, if any."""
     installed, (head, _, source) = plugins.installed("taskset"), id.partition(":")
+    if packages.is_packaged(id):
+        return id, ""
     if head in installed:
         return head, source
     if plugins.split_path(id)[0]:
@@ -76,6 +78,8 @@ def split_source(id: str) -> tuple[str, str]:
         return "data", id
     if Path(id).is_dir():
         return "harbor", id
+    if source.startswith("//"):
+        raise InputError("To install a taskset from a git repository, put git+ before its URL.")
     if Path(id).suffix and not source:
         kinds = ", ".join((".py", *DATA_SUFFIXES))
         raise InputError(
@@ -85,5 +89,5 @@ def split_source(id: str) -> tuple[str, str]:
 
 
 def load_taskset(id: str) -> Taskset[...]:
-    found: Taskset[...] = plugins.load("taskset", id, Taskset)
+    found: Taskset[...] = plugins.load("taskset", packages.unpinned(id), Taskset)
     return found

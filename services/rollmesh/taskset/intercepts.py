@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import Failed, InputError, SandboxDied, SandboxOverran, explain
@@ -10,6 +11,10 @@ from rollmesh.core.hooks import REQUEST_SUBJECTS, Hook
 from rollmesh.core.signatures import place_of
 from rollmesh.core.trace import path_to
 from rollmesh.workers.hooks import Caller
+
+
+class StopAs(Exception):
+    """Raised by a hook that stands for several stops. The argument is the stop reason."""
 
 
 class _Stop(Exception):
@@ -81,7 +86,11 @@ class _Review:
         return None
 
     async def _call(self, hook: Hook, subject: object, about: pb.Message, position: int) -> object:
-        result = await self._caller.call(hook, subject=subject)
+        try:
+            result = await self._caller.call(hook, subject=subject)
+        except StopAs as stop:
+            self._note(replace(hook, name=str(stop)), pb.INTERVENTION_KIND_STOP, position, about, None)
+            raise _Stop from None
         if hook.kind == pb.HOOK_KIND_STOP and isinstance(result, str):
             raise _misuse(hook, f"must return true or false, not the text {result!r:.80}.")
         if hook.kind == pb.HOOK_KIND_STOP and result:

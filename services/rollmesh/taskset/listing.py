@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rollmesh import v1 as pb
-from rollmesh.core import packing, plugged, sources
+from rollmesh.core import packages, packing, plugged, sources
 from rollmesh.core.errors import InputError
 from rollmesh.core.settings import json_object
 from rollmesh.core.task import Task
@@ -20,7 +20,7 @@ MAX_SHUFFLED_TASKS = 1_000_000
 
 def describe(plugin: pb.Plugin) -> pb.Plugin:
     id, source = split_source(plugin.id)
-    settings_json = plugin.settings_json
+    settings_json, package = packages.split_settings(plugin)
     if source:
         settings = json_object(settings_json, "taskset.settings_json")
         settings_json = json.dumps(settings | {"source": source})
@@ -28,6 +28,8 @@ def describe(plugin: pb.Plugin) -> pb.Plugin:
     checked = pb.Plugin(
         id=id, settings_json=taskset.parse_settings(settings_json).model_dump_json()
     )
+    if package:
+        checked.settings_json = json.dumps(json.loads(checked.settings_json) | package)
     checked.source_hash = _source_hash(checked, taskset.__module__)
     return checked
 
@@ -40,7 +42,7 @@ def list_tasks(request: pb.OpenListing) -> Iterator[pb.Task]:
         raise InputError(
             f"{plugin.id} has changed since the run began. Put it back, or start anew."
         )
-    source = tasks = taskset.tasks(plugin.settings_json, request.split)
+    source = tasks = taskset.tasks(packages.split_settings(plugin)[0], request.split)
     if not isinstance(tasks, Iterable) or isinstance(tasks, Task):
         raise InputError(f"The taskset {plugin.id} must yield tasks, or return a list of them.")
     if request.HasField("shuffle_seed"):

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import sys
 from collections.abc import Iterator
 
 from rollmesh import v1 as pb
@@ -9,12 +10,17 @@ from rollmesh.core import plugged
 from rollmesh.core.errors import Failed
 from rollmesh.taskset import listing, live, play
 from rollmesh.taskset.orders import TasksetJob
+from rollmesh.workers.wire import LOOP_ON_MAIN_THREAD
 from rollmesh.workers.worker import LOAD_SECONDS, work
 
 
 async def handle(job: TasksetJob, first: pb.TasksetInput) -> None:
     load = functools.partial(job.run_blocking, "The taskset", LOAD_SECONDS)
     match first.WhichOneof("kind"):
+        case "pin":
+            from rollmesh.taskset.pinning import pin  # it needs gRPC
+
+            job.send(pb.TasksetOutput(pinned=await load(lambda: pin(first.pin))))
         case "describe":
             description = await load(lambda: listing.describe(first.describe.taskset))
             await load(lambda: plugged.describe(first.describe.plugged))
@@ -48,4 +54,5 @@ async def _send_pages(job: TasksetJob, tasks: Iterator[pb.Task]) -> None:
 
 
 if __name__ == "__main__":
-    work(pb.TasksetInput, pb.TasksetOutput, handle, blame=pb.FAILURE_KIND_TASK)
+    swapped = LOOP_ON_MAIN_THREAD in sys.argv
+    work(pb.TasksetInput, pb.TasksetOutput, handle, pb.FAILURE_KIND_TASK, loop_on_main=swapped)

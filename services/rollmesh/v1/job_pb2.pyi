@@ -1,23 +1,38 @@
 from rollmesh.v1 import trace_pb2 as _trace_pb2
+from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JobControl(_message.Message):
-    __slots__ = ("id", "open", "alone", "cancel", "beside")
+    __slots__ = ("id", "open", "alone", "cancel", "beside", "environment")
     ID_FIELD_NUMBER: _ClassVar[int]
     OPEN_FIELD_NUMBER: _ClassVar[int]
     ALONE_FIELD_NUMBER: _ClassVar[int]
     CANCEL_FIELD_NUMBER: _ClassVar[int]
     BESIDE_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
     id: int
     open: bool
     alone: bool
     cancel: bool
     beside: int
-    def __init__(self, id: _Optional[int] = ..., open: bool = ..., alone: bool = ..., cancel: bool = ..., beside: _Optional[int] = ...) -> None: ...
+    environment: Environment
+    def __init__(self, id: _Optional[int] = ..., open: bool = ..., alone: bool = ..., cancel: bool = ..., beside: _Optional[int] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ...) -> None: ...
+
+class Environment(_message.Message):
+    __slots__ = ("source", "index", "lock", "loop_on_main_thread")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    LOCK_FIELD_NUMBER: _ClassVar[int]
+    LOOP_ON_MAIN_THREAD_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    index: str
+    lock: _containers.RepeatedScalarFieldContainer[str]
+    loop_on_main_thread: bool
+    def __init__(self, source: _Optional[str] = ..., index: _Optional[str] = ..., lock: _Optional[_Iterable[str]] = ..., loop_on_main_thread: bool = ...) -> None: ...
 
 class JobStatus(_message.Message):
     __slots__ = ("id", "ended", "failure", "suspect", "refusal")

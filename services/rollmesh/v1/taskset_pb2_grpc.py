@@ -27,8 +27,9 @@ class TasksetServiceServicer(object):
     """
 
     def RunTasks(self, request_iterator, context):
-        """Carries jobs as job.proto describes. There are six kinds:
+        """Carries jobs as job.proto describes. There are seven kinds:
 
+        `pin` is answered by `pinned`, once the package is installed.
         `describe` is answered by `description`.
         `check` is answered by `page`, with the rows as whole tasks.
         `list` gets no answer, but each `next` after it gets a `page`. The job ends with

@@ -111,6 +111,7 @@ class _Stream:
             placement=placement,
             on_trial=item.job.alone,
             host=host,
+            environment=item.job.environment.SerializeToString(),
         )
         self._supervisor.open(job, item.SerializeToString())
 

@@ -7,6 +7,7 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from rollmesh.workers import wire
 
@@ -24,13 +25,15 @@ class WorkerProcess(asyncio.Protocol):
         self._killed = False
         self._closed = asyncio.Event()
 
-    async def run(self) -> str:
+    async def run(self, environment: Path | None, *arguments: str) -> str:
         """Returns how the process ended, after the last of its frames."""
+        python = str(environment / "bin/python") if environment else sys.executable
         ours, theirs = socket.socketpair()
         try:
             with theirs:
                 process = await asyncio.create_subprocess_exec(
-                    *(sys.executable, "-P", "-m", self._module),
+                    *(python, "-P", "-m", self._module, *arguments),
+                    env=_variables_in(environment) if environment else None,
                     stdin=theirs.fileno(),
                     start_new_session=True,
                 )
@@ -78,3 +81,11 @@ class WorkerProcess(asyncio.Protocol):
         if self._transport and not self._transport.is_closing():
             self._transport.write(b"".join(self._unsent))
             self._unsent.clear()
+
+
+def _variables_in(environment: Path) -> dict[str, str]:
+    """It sees none of the service's modules, and keeps the bytecode that its installer skipped."""
+    left_out = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+    path = f"{environment}/bin:{os.environ.get('PATH', os.defpath)}"
+    kept = {name: value for name, value in os.environ.items() if name not in left_out}
+    return kept | {"PATH": path, "VIRTUAL_ENV": str(environment)}

@@ -3,14 +3,17 @@
 import asyncio
 import enum
 import itertools
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from rollmesh import v1 as pb
-from rollmesh.core.errors import Failed
-from rollmesh.workers import wire
+from rollmesh.core.errors import Failed, InputError
+from rollmesh.workers import environments, wire
 from rollmesh.workers.process import WorkerProcess
 from rollmesh.workers.wire import Kind
 
@@ -53,6 +56,8 @@ class Job:
     """Was under suspicion once, and has been given a worker to itself to settle it."""
     host: "Job | None" = None
     """The job whose worker it must share."""
+    environment: bytes = b""
+    """A serialized Environment, or nothing for the service's own."""
     key: int = field(default_factory=itertools.count(1).__next__)
     opened_at: float = field(default_factory=time.monotonic)
     backlog: list[bytes] = field(default_factory=list)
@@ -69,6 +74,8 @@ class Deadline:
 @dataclass(eq=False)
 class Worker:
     process: WorkerProcess
+    environment: bytes
+    is_installing: bool
     jobs: dict[int, Job] = field(default_factory=dict)
     deadlines: dict[int, Deadline] = field(default_factory=dict)
     """For the jobs that are inside users' code."""
@@ -98,7 +105,7 @@ class Supervisor:
 
     async def run(self) -> None:
         async with self._tasks:
-            self._start_worker()
+            self._start_worker(b"")
             while True:
                 await asyncio.sleep(TICK_SECONDS)
                 for worker in self._workers[:]:
@@ -116,9 +123,9 @@ class Supervisor:
             self._waiting.append(job)
             self._dispatch()
         elif job.placement is Placement.RESIDENT:
-            self._assign(job, self._idle_worker() or self._start_worker())
+            self._assign(job, self._free_worker(job.environment))
         else:
-            self._assign(job, self._shared_worker())
+            self._assign(job, self._shared_worker(job.environment))
 
     def send(self, job: Job, item: bytes) -> None:
         if job.worker:
@@ -139,17 +146,20 @@ class Supervisor:
     def _sharing(self) -> list[Worker]:
         return [w for w in self._workers if w.jobs and w.placement is Placement.SHARED]
 
-    def _shared_worker(self) -> Worker:
-        sharing = self._sharing()
+    def _shared_worker(self, environment: bytes) -> Worker:
+        sharing = [worker for worker in self._sharing() if worker.environment == environment]
         if len(sharing) >= self._pool.shared_workers:
             return min(sharing, key=lambda worker: len(worker.jobs))
-        return self._idle_worker() or self._start_worker()
+        return self._free_worker(environment)
 
-    def _idle_worker(self) -> Worker | None:
-        return next((worker for worker in self._workers if not worker.jobs), None)
+    def _free_worker(self, environment: bytes) -> Worker:
+        return self._idle_worker(environment) or self._start_worker(environment)
+
+    def _idle_worker(self, environment: bytes) -> Worker | None:
+        return next((w for w in self._workers if not w.jobs and w.environment == environment), None)
 
     def _dispatch(self) -> None:
-        while self._waiting and (worker := self._idle_worker()):
+        while self._waiting and (worker := self._idle_worker(self._waiting[0].environment)):
             self._assign(self._waiting.popleft(), worker)
 
     def _assign(self, job: Job, worker: Worker) -> None:
@@ -166,18 +176,26 @@ class Supervisor:
         now = time.monotonic()
         if self._waiting:
             waited = now - max(self._waiting[0].opened_at, self._grown_at)
-            starting = any(not worker.ready for worker in self._workers)
-            counted = sum(worker.placement is not Placement.RESIDENT for worker in self._workers)
-            room = counted < self._pool.max_workers
-            if waited > PATIENCE_SECONDS and room and not starting:
-                self._start_worker()
+            starting = any(not (worker.ready or worker.is_installing) for worker in self._workers)
+            if waited > PATIENCE_SECONDS and not starting and self._make_room():
+                self._start_worker(self._waiting[0].environment)
                 self._dispatch()
         for worker in self._workers[1:]:
             if not worker.jobs and now - worker.idle_since > IDLE_SECONDS:
                 self._retire(worker)
 
-    def _start_worker(self) -> Worker:
-        worker = Worker(WorkerProcess(self._module, lambda frame: self._receive(worker, frame)))
+    def _make_room(self) -> bool:
+        """While a job waits, any idle worker is of another environment than it needs."""
+        counted = [w for w in self._workers if w.placement is not Placement.RESIDENT]
+        if len(counted) < self._pool.max_workers:
+            return True
+        if idle := next((worker for worker in counted if not worker.jobs), None):
+            self._retire(idle)
+        return idle is not None
+
+    def _start_worker(self, environment: bytes) -> Worker:
+        process = WorkerProcess(self._module, lambda frame: self._receive(worker, frame))
+        worker: Worker = Worker(process, environment, is_installing=bool(environment))
         self._workers.append(worker)
         self._tasks.create_task(self._watch(worker))
         return worker
@@ -204,7 +222,7 @@ class Supervisor:
 
     def _count_down(self, worker: Worker) -> None:
         # By ticks and not by the clock, so that a freeze of the whole service blames nobody.
-        worker.silent_seconds += TICK_SECONDS
+        worker.silent_seconds += 0 if worker.is_installing else TICK_SECONDS
         if worker.silent_seconds > self._pool.frozen_seconds and not worker.deadlines:
             self._lose(worker, "froze, and was killed")
         for key, deadline in worker.deadlines.items():
@@ -219,7 +237,17 @@ class Supervisor:
                 return
 
     async def _watch(self, worker: Worker) -> None:
-        ending = await worker.process.run()
+        environment = pb.Environment.FromString(worker.environment)
+        try:
+            folder = await _installed(environment) if worker.environment else None
+        except (InputError, OSError) as error:
+            self._retire(worker)
+            for job in list(worker.jobs.values()):
+                self._end(job, Failed(pb.FAILURE_KIND_TASK, str(error)))
+            return
+        worker.is_installing = False
+        flags = [wire.LOOP_ON_MAIN_THREAD] * environment.loop_on_main_thread
+        ending = await worker.process.run(folder, *flags)
         self._lose(worker, "was killed because of another episode" if worker.retired else ending)
 
     def _lose(self, worker: Worker, how: str) -> None:
@@ -247,3 +275,18 @@ class Supervisor:
             worker.idle_since = time.monotonic()
         self.free_capacity += 1
         job.end(last)
+
+
+async def _installed(environment: pb.Environment) -> Path:
+    """Not `to_thread`, whose threads a service that is told to stop would wait for."""
+    outcome: Future[Path] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def install() -> None:
+        try:
+            outcome.set_result(environments.installed(environment))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=install, daemon=True).start()
+    return await asyncio.wrap_future(outcome)

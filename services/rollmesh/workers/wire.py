@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 BEAT_SECONDS = 0.25
+LOOP_ON_MAIN_THREAD = "--loop-on-main-thread"
 _HEADER = struct.Struct("<BQI")
 
 

@@ -1,7 +1,8 @@
 """The inside of a worker process.
 
 The event loop has a thread of its own. That leaves the main thread, the only one where
-signals work, to the blocking functions of a job that has the worker to itself.
+signals work, to the blocking functions of a job that has the worker to itself. For a package whose
+coroutines use signals, the two threads change places.
 """
 
 import asyncio
@@ -236,6 +237,8 @@ def work(
     output: type[Out],
     handle: Callable[[Job[In, Out], In], Awaitable[None]],
     blame: pb.FailureKind,
+    *,
+    loop_on_main: bool = False,
 ) -> NoReturn:
     """Calls `handle` for each job, with its first item. An exception is a failure of `blame`."""
     if sys.platform == "linux":  # a frozen worker would not notice its socket closing
@@ -244,15 +247,20 @@ def work(
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     worker = _Worker(channel, input, output, handle, blame)
 
-    def run_loop() -> None:
+    def run_loop() -> NoReturn:
         try:
             uvloop.run(worker.serve())
         finally:
             _die()
 
-    threading.Thread(target=run_loop, daemon=True).start()
-    while True:
-        worker.main_thread.get()()
+    def run_blocking_functions() -> NoReturn:
+        while True:
+            worker.main_thread.get()()
+
+    threads = (run_loop, run_blocking_functions)
+    main, other = threads if loop_on_main else reversed(threads)
+    threading.Thread(target=other, daemon=True).start()
+    main()
 
 
 def _die() -> NoReturn:
