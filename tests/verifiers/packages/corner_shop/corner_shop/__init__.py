@@ -1,0 +1,3 @@
+from corner_shop.taskset import ShopTaskset
+
+__all__ = ["ShopTaskset"]

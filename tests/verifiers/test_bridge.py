@@ -1,0 +1,162 @@
+import json
+
+import pytest
+
+from rollmesh import v1 as pb
+from rollmesh.core.errors import InputError
+from tests.support.cluster import eventually, rollmesh
+from tests.support.runs import assert_failed, assert_scored
+from tests.support.sandboxes import needs_agents, needs_bwrap
+from tests.verifiers.script import script
+from tests.verifiers.support import PACKAGES, play_through
+
+pytestmark = needs_agents
+
+BASH = {"agent": {"harness": {"id": "bash"}}}
+COPY = "$ cp copy.txt answer.txt"
+
+
+def odd(kind, *rows, **env):
+    rows = [{"prompt": row} if isinstance(row, str) else row for row in rows]
+    return {"taskset": {"kind": kind, "rows": rows}} | env
+
+
+def test_setup_the_agent_and_rewards_share_a_sandbox(new_run):
+    right = f"{COPY}\n$ echo 'test $GREETING' > check.sh\n$ echo $GREETING | wc -c\nDone."
+    run = new_run("oddities", odd("Script", right, "Done.", **BASH), runtime="subprocess")
+    solved, idle = play_through(run)
+    assert_scored(solved, 2)
+    assert solved.tool_results[-1].strip() == "20"
+    assert not any(b"hello-from-the-task" in event.SerializeToString() for event in solved.events)
+    assert_scored(idle, -1)
+
+
+def test_an_env_lends_one_sandbox_to_two_agents(new_run):
+    env = odd("Script", f"{COPY}\nDone.", shared=True, **BASH)
+    (played,) = play_through(new_run("oddities", env, runtime="subprocess"))
+    assert [trace.reward for trace in played.ended.traces] == [1, 1], played.ended.failure
+
+
+def test_a_check_that_the_agent_made_endless_is_scored(new_run):
+    row = {"prompt": f"{COPY}\n$ echo 'sleep 600' > check.sh\nDone.", "timeout": {"scoring": 2}}
+    (played,) = play_through(new_run("oddities", odd("Script", row, **BASH), runtime="subprocess"))
+    assert_scored(played, 0)
+    assert played.info["floored"] == "scoring_timeout"
+
+
+@needs_bwrap
+def test_an_agent_that_destroys_its_sandbox_is_scored(new_run):
+    env = odd("Script", f"{COPY}\n$ kill -9 -1 $PPID\nDone.", **BASH)
+    (played,) = play_through(new_run("oddities", env, runtime="bwrap"))
+    assert_scored(played, 0, "sandbox_died")
+    assert played.info["floored"] == "sandbox_died"
+
+
+def test_a_task_that_is_more_than_its_data_is_one_object_for_its_episode(new_run, tokenizers):
+    server = {"engine": "vllm", "tokenizer": str(tokenizers["stable"])}
+    run = new_run("oddities", odd("Live", "one", "two"), model=server)
+    for played in play_through(run):
+        assert_scored(played, 1)
+        assert played.info["tokens"] == [id for node in played.nodes for id in node.token_ids]
+    assert [len(group.samples) for group in run.groups(until_idle=True)] == [1, 1]
+
+
+def test_a_fault_fails_the_episode_even_if_the_package_hides_it(new_run):
+    faults = {
+        "raise": "oddities/__init__.py:",
+        "nan": "The reward 'score_it' is nan",
+        "hosted model": "hosted models, which its EvalClientConfig asks for",
+        "hosted runtime": "a 'prime' runtime",
+        "own agent": "an agent that its code makes",
+        "judge": "Set taskset.judged=true",
+    }
+    slow = {"prompt": "slow", "timeout": {"scoring": 0.1}}
+    *failed, stop, late, fine = play_through(
+        new_run("oddities", odd("Broken", *faults, "stop", slow, "fine"))
+    )
+    for played, text in zip(failed, faults.values(), strict=True):
+        assert_failed(played, pb.FAILURE_KIND_TASK, pb.PHASE_PLAY, text)
+    assert_failed(stop, pb.FAILURE_KIND_TASK, pb.PHASE_AGENT, "@stop must return bool")
+    assert_failed(late, pb.FAILURE_KIND_TIMEOUT, pb.PHASE_PLAY, "The scoring of Broken ran out")
+    assert_scored(fine, 1)
+
+
+def test_their_judges_ask_the_runs_judge(new_run, model):
+    def judge_or_policy(call):
+        if call.body["model"] == "fake":
+            return script(call)
+        return "yes" if r"\boxed{0.5}" in call.prompt else "no" if "{5}" in call.prompt else "Hm."
+
+    model.script, model.adapters = judge_or_policy, ["wise"]
+    env = {"taskset": {"num_tasks": 3, "task": {"judges": [{"id": "reference", "weight": 2}]}}}
+    right, wrong, unread = play_through(new_run("boxed_sums", env, judge="wise"))
+    assert_scored(right, 3)
+    assert_scored(wrong, 0.2)
+    assert [call.reply.content for call in right.trace.judge_calls] == ["yes"]
+    assert_failed(unread, pb.FAILURE_KIND_TASK, pb.PHASE_PLAY, "no yes/no verdict")
+    with pytest.raises(InputError, match=r"judge\.name"):
+        play_through(new_run("boxed_sums", env))
+
+
+def test_seats_are_trained_as_the_env_says(new_run, model):
+    model.script = script
+    *_, lost = play_through(new_run("twenty_questions", {"train_keeper": False}))
+    assert [(t.seat, t.trainable, t.stop_reason, t.truncated) for t in lost.ended.traces] == [
+        ("guesser", True, "turn_limit", True),
+        ("keeper", False, "completed", False),
+    ]
+    assert lost.ended.reward == pytest.approx(-0.3)
+
+
+def test_their_own_envs_run_and_a_rescoring_keeps_what_they_recorded(new_run, model):
+    model.script = script
+    run = new_run("boxed_sums", {"id": "best-of-n", "n": 3, "taskset": {"num_tasks": 1}})
+    (played,) = play_through(run)
+    assert [trace.reward for trace in played.ended.traces] == [1, 1, 1]
+    (again,) = (e.episode_rescored for e in run.rescore() if e.HasField("episode_rescored"))
+    assert [t.scores for t in again.traces] == [t.scores for t in played.ended.traces]
+
+
+def test_a_cancelled_episode_lets_go_and_the_env_is_stopped(new_run, model, tmp_path):
+    log = tmp_path / "log"
+    env = odd("Script", "$ sleep 600\nDone.", log=str(log), **BASH)
+    run = new_run("oddities", env, runtime="subprocess")
+    run.submit(list(run.tasks()), 1)
+    eventually(lambda: model.calls)
+    run.cancel_all()
+    eventually(lambda: log.read_text().split() == ["start", "stop"], 20)
+
+
+@pytest.mark.parametrize(
+    ("module", "env", "text"),
+    [
+        ("boxed_sums", {"taskset": {"num_taks": 1}}, "taskset.env.taskset.num_taks"),
+        ("boxed_sums", {"agent": {"harness": {"id": "openclaw"}}}, "the harness 'openclaw'"),
+        ("boxed_sums", {"agent": {"harness": {"search": True}}}, "env.agent.harness.search"),
+        ("boxed_sums", {"agent": {"sampling": {"top_p": 0.5}}}, "set seats.agent.sampling"),
+        ("boxed_sums", {"agent": {"runtime": {"block": ["a.test"]}}}, "hosts to block"),
+        ("boxed_sums", {"retries": {"max_retries": 1}}, "taskset.env.retries"),
+        ("corner_shop", {"taskset": {"task": {"tools": {"colocated": True}}}}, "server Till"),
+        ("corner_shop", {"taskset": {"catalog": {"runtime": {"type": "modal"}}}}, "'modal'"),
+        ("oddities", odd("Broken", {"prompt": "a", "agent_user": "b"}), "`agent_user`"),
+        ("nonesuch", {}, "no module 'nonesuch'"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_before_any_model_call(new_run, module, env, text):
+    with pytest.raises(InputError) as refusal:
+        list(new_run(module, env).tasks())
+    assert text in str(refusal.value)
+
+
+def test_hooks_that_a_run_plugs_in_are_refused(new_run):
+    with pytest.raises(InputError, match="takes no play, reward"):
+        new_run("boxed_sums", rewards={"correct": {"weight": 2}})
+
+
+@pytest.mark.slow
+def test_a_folder_is_evaluated_from_the_command_line(model, tmp_path):
+    model.script = script
+    flags = ["--base-url", model.url, "--set", "taskset.env.taskset.num_tasks=2", "--json"]
+    ran = rollmesh("eval", "verifiers:boxed_sums", *flags, "-o", tmp_path / "run", cwd=PACKAGES)
+    assert ran.returncode == 0, ran.stderr
+    assert json.loads(ran.stdout)["reward_mean"] == pytest.approx(0.6)
