@@ -13,6 +13,7 @@ import pytest
 from rollmesh import v1 as pb
 from rollmesh.testing import write_tokenizer
 from rollmesh_client import Client
+from tests.grading.support import ruling
 from tests.support.cluster import in_background, rollmesh
 from tests.support.runs import bash
 from tests.support.sandboxes import PYTHON, needs_bwrap, needs_docker
@@ -35,6 +36,16 @@ def sums(): yield Sum(prompt="?", answer=0)
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+def follow(page, shell):
+    """Saves the page's files, runs its commands and programs, and gives what they print."""
+    files = {block.split()[1]: block for block in blocks(page, "python")}
+    for name, block in files.items():
+        (shell["cwd"] / name).write_text(block)
+    commands = [block for block in blocks(page, "sh") if block.startswith("rollmesh")]
+    commands += [f"python {name}" for name, block in files.items() if "\nwith " in block]
+    return subprocess.check_output(["bash", "-ec", "\n".join(commands)], **shell)
 
 
 @pytest.fixture(scope="module")
@@ -75,14 +86,14 @@ def shell(server, model, tmp_path):
         ("docs/training.md", ["step 0: 32 samples", "step 1: 32 samples", "step 3: 32 rows"]),
     ],
 )
-def test_a_pages_files_and_commands_run(shell, tmp_path, page, expected):
-    files = {block.split()[1]: block for block in blocks(page, "python")}
-    for name, block in files.items():
-        (tmp_path / name).write_text(block)
-    commands = [block for block in blocks(page, "sh") if block.startswith("rollmesh")]
-    commands += [f"python {name}" for name, block in files.items() if "\nwith " in block]
-    printed = subprocess.check_output(["bash", "-ec", "\n".join(commands)], **shell)
+def test_a_pages_files_and_commands_run(shell, page, expected):
+    printed = follow(page, shell)
     assert [text for text in expected if text not in printed] == []
+
+
+def test_the_grading_page_asks_its_judge(shell, model):
+    model.script = lambda call: ruling(call, bool) if '"criteria"' in call.prompt else "Air."
+    assert "reward    0.850" in follow("docs/grading.md", shell)
 
 
 def test_the_tutorial_can_be_followed(shell, tmp_path):
