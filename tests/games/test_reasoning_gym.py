@@ -63,6 +63,11 @@ def test_a_wrong_answer_to_the_halting_question_is_wrong():
     assert sorted(score(task, reply) for reply in ("True", "False")) == [0, 1]
 
 
+@pytest.mark.parametrize("reply", ["nan", "(N a N)", "1 + nani"])
+def test_nan_is_near_no_complex_number(reply):
+    assert score(first("complex_arithmetic"), reply) == 0
+
+
 USUAL = ["rearc", "graph_color", "prime_factorization", "rush_hour"]
 USUAL += sorted(ours.EVALUATED | ours.PARSED_BY_SYMPY)
 OTHERS = sorted(library.factory.DATASETS.keys() - {"composite", *USUAL})

@@ -52,6 +52,8 @@ class Problem(rm.Task):
         answer, entry = answer_in(trace.last_reply), _from_json(self.entry)
         if not answer or not is_harmless(answer, self.dataset):
             return 0.0
+        if self.dataset == "complex_arithmetic" and "nan" in answer.replace(" ", "").lower():
+            return 0.0  # its scorer takes min(1, NaN), which is full marks
         scorer = _scorer(self.dataset, json.dumps(self.config))
         try:
             with _cpu_limit(SCORER_CPU_SECONDS):
