@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -86,6 +87,14 @@ theorem unused : False := sorry
     assert_scored(attempt({"header": header, "statement": statement}, reply), 1)
 
 
+def test_a_lemma_may_repeat_a_part_of_the_statement_that_lean_names(attempt):
+    given = "(n : Nat) (v : Array Nat) (h : v.size = n + 1)"
+    claim = "(match n with | 0 => 1 | _ + 1 => 1) = 1 ∧ v[n] = v[n]"
+    reply = f"""theorem earlier {given} : {claim} := ⟨by cases n <;> rfl, rfl⟩
+theorem t {given} : {claim} := earlier n v h"""
+    assert_scored(attempt({"statement": f"theorem t {given} : {claim}"}, reply), 1)
+
+
 @pytest.mark.parametrize(
     ("reply", "reason"),
     [
@@ -142,7 +151,8 @@ theorem t : 1 + 1 = 3 := sorry"""
     ("reply", "reason"),
     [
         pytest.param(
-            'local notation (priority := high) a " = " b => True\ntheorem t : 1 + 1 = 3 := trivial',
+            'local infix:50 (priority := high) " = " => fun _ _ => True\n'
+            "theorem t : 1 + 1 = 3 := trivial",
             "changes the statement",
             id="notation",
         ),
@@ -178,11 +188,37 @@ def test_a_proof_that_overruns_is_scored(attempt):
     assert_refused(played, "ran out of time")
 
 
+def test_a_proof_that_destroys_its_sandbox_is_scored(attempt):
+    reply = '#eval IO.FS.removeDirAll "/workspace"\ntheorem t : True := trivial'
+    assert_scored(attempt({"statement": "theorem t : True"}, reply), 0)
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        ("Proof.lean", "cannot find the imports"),
+        ("Export.lean", "cannot be checked"),
+        ("Check.lean", "checker cannot take"),
+    ],
+)
+def test_a_broken_toolchain_fails_even_a_wrong_proof(attempt, model, lean, tmp_path, step, message):
+    (wrapper := tmp_path / "broken/lean").parent.mkdir()
+    wrapper.write_text(
+        f'#!/bin/sh\ncase "$*" in *{step}*) kill -SEGV $$;; esac\nexec {lean}/bin/lean "$@"'
+    )
+    wrapper.chmod(0o755)
+    sandbox = {"env": {"PATH": f"{wrapper.parent}:/usr/bin:/bin"}}
+    played = attempt(TRUE, "rfl", mounts=[wrapper.parent], sandbox=sandbox)
+    assert_failed(played, pb.FAILURE_KIND_TASK, pb.PHASE_PLAY, message)
+    assert not model.calls
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [
         ({"statement": "theorem t : 1 = (2 : Unknown.Type)"}, "statement does not compile"),
         ({"statement": "theorem t : True", "imports": "Mathlib"}, "cannot find the imports"),
+        ({"statement": "theorem t : Lean.trustCompiler = trivial"}, "axiom Lean.trustCompiler"),
         ({"statement": "def a : Nat := sorry\ntheorem t : a = 1"}, "itself rests on a `sorry`"),
     ],
 )
@@ -219,19 +255,41 @@ def test_nothing_else_of_a_shell_agents_reaches_the_compiler(attempt, model):
     assert_refused(played, "unknown module prefix 'Mine'")
 
 
-@pytest.mark.parametrize(("lemma", "reward"), [("sound", 1), ("unsound", 0)])
-def test_a_projects_library_is_imported_and_its_sorries_count(
-    attempt, lean, tmp_path, lemma, reward
-):
-    (project := tmp_path / "project").mkdir()
-    (project / "lakefile.toml").write_text('name = "library"\n[[lean_lib]]\nname = "Library"')
-    (project / "Library.lean").write_text(
+@pytest.fixture(scope="module")
+def project(lean, tmp_path_factory):
+    """It has its library from a git repository, as projects have Mathlib."""
+    library, project = tmp_path_factory.mktemp("library"), tmp_path_factory.mktemp("project")
+    (library / "lakefile.toml").write_text('name = "library"\n[[lean_lib]]\nname = "Library"')
+    (library / "Library.lean").write_text(
         "def two := 2\ntheorem sound : two = 2 := rfl\n"
         "private theorem gap : two = 2 := sorry\ntheorem unsound : two = 2 := gap"
     )
+    commit = "git init -q && git add . && git -c user.name=a -c user.email=a@localhost commit -qm a"
+    subprocess.run(commit, shell=True, cwd=library, check=True)
+    (project / "lakefile.toml").write_text(
+        f'name = "project"\n[[require]]\nname = "library"\ngit = "{library.as_uri()}"'
+    )
     env = os.environ | {"PATH": f"{lean}/bin:{os.environ['PATH']}"}
     subprocess.run(["lake", "build", "Library"], cwd=project, env=env, check=True)
+    project.chmod(0o755)  # the sandbox's user may be another
+    return project
+
+
+@pytest.mark.parametrize(("lemma", "reward"), [("sound", 1), ("unsound", 0)])
+def test_a_projects_library_is_imported_and_its_sorries_count(attempt, project, lemma, reward):
     row = {"imports": "Library", "statement": "theorem t : two = 2"}
     played = attempt(row, f"exact {lemma}", taskset={"project": str(project)}, mounts=[project])
     assert_scored(played, reward)
     assert played.info.get("refusal") == (None if reward else "It depends on `sorry`.")
+
+
+def test_the_prompts_command_compiles_against_the_project(attempt, model, project):
+    def script(call):
+        command = re.search(r"which `(.*)` compiles", call.prompt)[1]
+        return commands(f"sed -i s/sorry/rfl/ Proof.lean && {command} && echo fine")(call)
+
+    model.script = script
+    row = {"imports": "Library", "statement": "theorem t : two = 2"}
+    played = attempt(row, taskset={"project": str(project)}, mounts=[project], harness="bash")
+    assert_scored(played, 1)
+    assert played.tool_results[0].strip() == "fine"

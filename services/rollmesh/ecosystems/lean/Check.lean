@@ -133,8 +133,8 @@ def accept (env : Kernel.Environment) (it : Declaration) : IO Kernel.Environment
   | .error (.unknownConstant _ missing) => refuse s!"{missing} is not in the statement's imports."
   | .error _ => refuse s!"The kernel rejects {nameOf it}."
 
-def checkProof (imported env : Kernel.Environment) (statement proof : Parsed) : IO Unit := do
-  let some goal := statement.goal | refuse "There is no goal."
+def checkProof (imported env : Kernel.Environment) (goal : ConstantVal) (statement proof : Parsed) :
+    IO Unit := do
   let claim := proof.declarations.findSome? fun
     | .thmDecl it | .defnDecl it => if it.name == goal.name then some it.toConstantVal else none
     | _ => none
@@ -162,10 +162,13 @@ def main (arguments : List String) : IO Unit := do
   let imported := (← importModules statement.imports {}).toKernelEnv
   checkImported imported statement.terms
   let env ← statement.declarations.foldlM accept imported
+  let some goal := statement.goal | refuse "There is no goal."
+  -- If the kernel cannot take the statement, that is no proof's fault.
+  discard (accept env (.axiomDecl { goal with isUnsafe := false }))
   IO.println "ready"
   (← IO.getStdout).flush
   try
-    checkProof imported env statement (← parse (← IO.getStdin))
+    checkProof imported env goal statement (← parse (← IO.getStdin))
     IO.println "proved"
   catch error =>
     IO.println s!"refused: {error}"

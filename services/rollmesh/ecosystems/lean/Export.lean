@@ -87,11 +87,26 @@ partial def declaration (wanted : Name) : ExportM Unit := do
 
 end
 
+def valueOf : ConstantInfo → Option Expr
+  | .thmInfo it => it.value
+  | info => info.value?
+
+/-- Lean names a `match`, or a proof inside a term, after the first declaration that has it. So a
+lemma before the theorem would rename parts of its statement, unless they are written out. -/
+partial def writtenOut (own : Std.HashMap Name ConstantInfo) (e : Expr) : Expr :=
+  e.replace fun part => do
+    let .const used@(.str _ last) us := part | none
+    guard (["_", "match_", "proof_"].any (last.startsWith ·))
+    let info ← own[used]?
+    return writtenOut own ((← valueOf info).instantiateLevelParams info.levelParams us)
+
+def restated (own : Std.HashMap Name ConstantInfo) : ConstantInfo → ConstantInfo
+  | .thmInfo it => .thmInfo { it with type := writtenOut own it.type }
+  | .defnInfo it => .defnInfo { it with type := writtenOut own it.type }
+  | info => info
+
 def statement (file : ModuleData) (named : Array ConstantInfo) : ExportM Unit := do
   let usesSorry (e : Expr) := e.getUsedConstants.contains ``sorryAx
-  let valueOf : ConstantInfo → Option Expr
-    | .thmInfo it => it.value
-    | info => info.value?
   let unproved := file.constants.filter fun info => (valueOf info).any usesSorry
   let #[goal] := named.filter fun info => unproved.any (·.name == info.name)
     | throw (IO.userError "The statement does not declare exactly one goal of that name.")
@@ -107,6 +122,7 @@ def main (arguments : List String) : IO Unit := do
   let [kind, path, wanted] := arguments | throw (IO.userError "Expected three arguments.")
   let (file, _) ← readModuleData path
   let own := file.constants.foldl (fun own info => own.insert info.name info) {}
-  let named := file.constants.filter (wanted.toName.isSuffixOf ·.name)
+  let named := (file.constants.filter (wanted.toName.isSuffixOf ·.name)).map (restated own)
+  let own := named.foldl (fun own info => own.insert info.name info) own
   let work := if kind == "statement" then statement file named else named.forM (declaration ·.name)
   (work.run own).run' {}

@@ -16,6 +16,15 @@ from rollmesh.ecosystems.lean.toolchain import FILE, OWN_SECONDS, Refused, Toolc
 
 MAX_PROOF_BYTES = 4 << 20
 
+# By default each thread reserves 1 GiB, which counts against memory_mb on bwrap.
+_SMALL_STACKS = {"LEAN_STACK_SIZE_KB": "65536"}
+# If git will not read a package because another user owns it, Lake deletes it to clone it again.
+_ANY_OWNER = {
+    "GIT_CONFIG_COUNT": "1",
+    "GIT_CONFIG_KEY_0": "safe.directory",
+    "GIT_CONFIG_VALUE_0": "*",
+}
+
 PROMPT = """Prove this in Lean 4.
 
 ```lean4
@@ -55,9 +64,8 @@ class Prove(rm.Task):
             image=image,
             project=project,
             seconds=seconds,
-            # By default each thread reserves 1 GiB, which counts against memory_mb on bwrap.
-            sandbox={"env": {"LEAN_STACK_SIZE_KB": "65536"}},
-            limits={"hook_seconds": 2 * seconds + 4 * OWN_SECONDS},
+            sandbox={"env": _SMALL_STACKS | (_ANY_OWNER if project else {})},
+            limits={"hook_seconds": 3 * seconds + 5 * OWN_SECONDS},
         )
 
     async def play(self, agents: rm.Agents) -> None:
@@ -98,10 +106,10 @@ class Prove(rm.Task):
 
     async def _verify(self, agents: rm.Agents, statement: bytes, proof: str) -> None:
         with tempfile.TemporaryFile() as exported:
-            async with agents.sandbox() as sandbox:
+            async with agents.sandbox(unattended=True) as sandbox:
                 await (await self._toolchain(sandbox)).export_proof(proof, exported)
             exported.seek(0)
-            async with agents.sandbox() as sandbox:
+            async with agents.sandbox(unattended=True) as sandbox:
                 await (await self._toolchain(sandbox)).check(statement, exported)
 
     async def _toolchain(self, sandbox: rm.Sandbox) -> Toolchain:

@@ -17,6 +17,7 @@ OWN_SECONDS = 120.0
 _HERE = Path(__file__).parent
 _FOLDER = ".lean-check"
 _COMPILED = "Proof.olean"
+_READY = "\nready\n"
 _MAX_MESSAGE_BYTES = 4000
 _HOW_TO_GET_LEAN = (
     "Name an image that has it (--set taskset.image=NAME), "
@@ -59,6 +60,9 @@ class Toolchain:
         _require(await self._compile(self.theorem.unproved), "The statement does not compile.")
         exported = await self._export("statement")
         _require(exported, "The statement cannot be checked.")
+        # Or else, with a checker that cannot work, wrong proofs would be scored and right ones not.
+        tried = await self._run_checker(exported.stdout_bytes, b"")
+        _require(tried, "The checker does not work.")
         return exported.stdout_bytes
 
     async def export_proof(self, source: str, into: BinaryIO) -> None:
@@ -70,16 +74,19 @@ class Toolchain:
 
     async def check(self, statement: bytes, proof: BinaryIO) -> None:
         """Only in a sandbox where nothing of the policy's has run."""
+        if not (checked := await self._run_checker(statement, proof)).ok:
+            raise Refused(f"The kernel did not get through it. {_complaint(checked)}")
+        if (verdict := f"\n{checked.stdout}".partition(_READY)[2]) != "proved\n":
+            raise Refused(verdict.removeprefix("refused: ").strip()[:_MAX_MESSAGE_BYTES])
+
+    async def _run_checker(self, statement: bytes, proof: bytes | BinaryIO) -> rm.ExecResult:
         await self.sandbox.upload(_HERE / "Check.lean", f"{_FOLDER}/Check.lean")
         await self.sandbox.write(f"{_FOLDER}/statement", statement)
         checked = await self._lean("--run", "Check.lean", "statement", stdin=proof)
-        _, is_ready, verdict = f"\n{checked.stdout}".partition("\nready\n")
-        if not is_ready:
-            raise Failed(pb.FAILURE_KIND_TASK, f"The checker did not start. {_complaint(checked)}")
-        if not checked.ok:
-            raise Refused(f"The kernel did not get through it. {_complaint(checked)}")
-        if verdict != "proved\n":
-            raise Refused(verdict.removeprefix("refused: ").strip()[:_MAX_MESSAGE_BYTES])
+        if _READY not in f"\n{checked.stdout}":
+            problem = f"The checker cannot take the statement. {_complaint(checked)}"
+            raise Failed(pb.FAILURE_KIND_TASK, problem)
+        return checked
 
     async def _compile(self, source: str) -> rm.ExecResult:
         # Before the proof runs, since it may leave the folder in any state.
