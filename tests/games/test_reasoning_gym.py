@@ -63,9 +63,20 @@ def test_a_wrong_answer_to_the_halting_question_is_wrong():
     assert sorted(score(task, reply) for reply in ("True", "False")) == [0, 1]
 
 
-@pytest.mark.parametrize("reply", ["nan", "(N a N)", "1 + nani"])
-def test_nan_is_near_no_complex_number(reply):
-    assert score(first("complex_arithmetic"), reply) == 0
+@pytest.mark.parametrize(
+    ("dataset", "config", "reply"),
+    [
+        ("complex_arithmetic", {}, "(N a N)"),
+        ("number_sorting", {"min_numbers": 2, "max_numbers": 2}, "[NaN, NaN]"),
+        ("number_sorting", {"min_numbers": 1, "max_numbers": 1}, r'["\u006ea\u006e"]'),
+        ("puzzle24", {}, "1 * 2 * 3 * 4"),
+    ],
+)
+def test_an_answer_that_fools_the_library_on_every_problem_earns_nothing(dataset, config, reply):
+    theirs = library.create_dataset(dataset, seed=0, **config)
+    assert theirs.score_answer(reply, theirs[0]) == 1
+    task = first(dataset, config=config)
+    assert (score(task, reply), score(task, task.reference())) == (0, 1)
 
 
 USUAL = ["rearc", "graph_color", "prime_factorization", "rush_hour"]

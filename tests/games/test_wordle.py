@@ -1,6 +1,7 @@
 """The example, on the real game with a few words of our own."""
 
 import json
+from collections import Counter
 
 import pytest
 
@@ -58,14 +59,23 @@ def test_a_right_play_wins_and_a_group_shares_its_word(new_run, model):
     assert len(set(last_guesses)) > 1
 
 
-def test_a_wrong_play_loses(new_run, model):
+def test_the_solution_wins_and_six_misses_earn_only_the_last_ones_letters(cluster, new_run, model):
+    solved = cluster.client.create_run(taskset="wordle", model={"engine": "solution"})
+    won = play(solved, task := next(iter(solved.tasks("eval", limit=1))))
+    assert_scored(won, 1)
+    secret = won.nodes[-1].message.content.strip("[]")
+    wrong = [word for word in WORDS if word != secret]
+    model.script = lambda call: f"[{wrong[call.turn]}]"
+    played = play(new_run(taskset="wordle"), task)
+    greens = sum(map(str.__eq__, wrong[-1], secret))
+    yellows = (Counter(wrong[-1]) & Counter(secret)).total() - greens
+    assert_scored(played, (greens + yellows / 2) / 5)
+    assert len(model.calls) == 6 and secret in played.info["reason"]
+
+
+def test_what_is_no_word_earns_nothing(new_run, model):
     model.script = lambda call: "[zzzzz]"
     run = new_run(taskset="wordle")
     played = play(run, next(iter(run.tasks("eval", limit=1))))
     assert_scored(played, 0)
     assert "not an English word" in played.info["reason"]
-
-
-def test_the_solution_wins(cluster):
-    run = cluster.client.create_run(taskset="wordle", model={"engine": "solution"})
-    assert_scored(play(run, next(iter(run.tasks("eval", limit=1)))), 1)

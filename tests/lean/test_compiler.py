@@ -1,4 +1,5 @@
 """Proofs, honest and not, against the real compiler."""
+# ruff: noqa: RUF001
 
 import itertools
 import json

@@ -1,4 +1,5 @@
 """From rows to theorems, and from replies to files. No Lean is needed."""
+# ruff: noqa: RUF001
 
 import csv
 import json

@@ -50,10 +50,8 @@ class Problem(rm.Task):
     @rm.reward
     def score(self, trace: rm.Trace) -> float:
         answer, entry = answer_in(trace.last_reply), _from_json(self.entry)
-        if not answer or not is_harmless(answer, self.dataset):
+        if not answer or not is_harmless(answer, self.dataset) or self._is_a_trick(answer, entry):
             return 0.0
-        if self.dataset == "complex_arithmetic" and "nan" in answer.replace(" ", "").lower():
-            return 0.0  # its scorer takes min(1, NaN), which is full marks
         scorer = _scorer(self.dataset, json.dumps(self.config))
         try:
             with _cpu_limit(SCORER_CPU_SECONDS):
@@ -69,6 +67,15 @@ class Problem(rm.Task):
         if (answer := self._right_answer()) is None:
             raise InputError(f"The dataset {self.dataset} gives no reference answer.")
         return f"<answer>{answer}</answer>"
+
+    def _is_a_trick(self, answer: str, entry: dict[str, Any]) -> bool:
+        """Whether it is one of those to which a scorer gives full marks whatever the problem."""
+        if self.dataset in ("complex_arithmetic", "number_sorting"):
+            return bool(re.search(r"[nN\\]", answer))  # NaN, perhaps behind JSON's escapes
+        if self.dataset == "puzzle24":  # any four numbers would do
+            given = map(str, entry["metadata"]["numbers"])
+            return sorted(re.findall(r"\d+", answer)) != sorted(given)
+        return False
 
     def _right_answer(self) -> str | None:
         entry = _from_json(self.entry)
