@@ -98,7 +98,7 @@ def code_in(reply: str) -> str:
 
 
 def split_imports(text: str) -> tuple[list[str], str]:
-    code, modules, end = without_comments(text), [], 0
+    code, modules, end = without_comments(text), list[str](), 0
     while found := _IMPORT.match(code, end):
         modules += found[1].split()
         end = found.end()

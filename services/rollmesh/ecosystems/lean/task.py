@@ -64,7 +64,7 @@ class Prove(rm.Task):
             image=image,
             project=project,
             seconds=seconds,
-            sandbox={"env": _SMALL_STACKS | (_ANY_OWNER if project else {})},
+            sandbox={"env": {**_SMALL_STACKS, **(_ANY_OWNER if project else {})}},
             limits={"hook_seconds": 3 * seconds + 5 * OWN_SECONDS},
         )
 
