@@ -82,6 +82,7 @@ def shell(server, model, tmp_path):
         ("docs/tools.md", ["5 scored"]),
         ("docs/interception.md", ["1 scored", "Log in with [password].", "by redact"]),
         ("docs/gateway.md", ["3 scored"]),
+        pytest.param("docs/games.md", ["3 scored", "4 scored", "5 scored"], marks=pytest.mark.slow),
         ("docs/export.md", ["4 scored"]),
         ("docs/training.md", ["step 0: 32 samples", "step 1: 32 samples", "step 3: 32 rows"]),
     ],

@@ -11,7 +11,12 @@ from rollmesh.ecosystems import reasoning_gym as ours
 from tests.data.loading import listed
 from tests.support.runs import assert_scored, play
 
-library = pytest.importorskip("reasoning_gym")
+try:
+    import reasoning_gym as library
+except ModuleNotFoundError:  # `importorskip` would count as a skip where slow tests are left out
+    library = None
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not library, reason="needs reasoning-gym")]
 
 WITHOUT_REFERENCE = {"boxnet", "rush_hour"}
 
@@ -79,14 +84,10 @@ def test_an_answer_that_fools_the_library_on_every_problem_earns_nothing(dataset
     assert (score(task, reply), score(task, task.reference())) == (0, 1)
 
 
-USUAL = ["rearc", "graph_color", "prime_factorization", "rush_hour"]
-USUAL += sorted(ours.EVALUATED | ours.PARSED_BY_SYMPY)
-OTHERS = sorted(library.factory.DATASETS.keys() - {"composite", *USUAL})
+DATASETS = sorted(library.factory.DATASETS.keys() - {"composite"}) if library else ["absent"]
 
 
-@pytest.mark.parametrize(
-    "dataset", [*USUAL, *(pytest.param(each, marks=pytest.mark.slow) for each in OTHERS)]
-)
+@pytest.mark.parametrize("dataset", DATASETS)
 def test_the_reference_scores_full_marks_and_no_answer_runs_as_code(dataset, tmp_path):
     task = first(dataset)
     assert score(task, "") == 0
