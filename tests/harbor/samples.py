@@ -202,8 +202,7 @@ def samples(port=80):
                 """
         },
         "mcp": task(
-            IMAGE
-            + """[[environment.mcp_servers]]
+            """[[environment.mcp_servers]]
             name = "local"
             transport = "stdio"
             command = "python3"
@@ -220,15 +219,15 @@ def samples(port=80):
             "Write the word that the tools give to /done.",
             passes_if("grep -q beta /done"),
             f"{ASK} > /done",
+            environment__Dockerfile=FROM + "COPY server.py /",
             environment__server_py=MCP_SERVER,
         )
         | {
             COMPOSE: f"""
                 x-server: &server
                   image: {PYTHON}
-                  volumes: ["./server.py:/server.py"]
+                  volumes: ["./server.py:/server.py:ro"]
                 services:
-                  main: *server
                   tools:
                     <<: *server
                     command: [python3, /server.py, "8000", beta]

@@ -97,6 +97,13 @@ class TestInBwrap:
         played = in_bwrap(task(instruction=doing(f"echo 1 > {REWARD}.txt"), test=script(test)))
         assert_failed(played, pb.FAILURE_KIND_TASK, pb.PHASE_FINALIZE, message)
 
+    @pytest.mark.parametrize("toml", ["", '[verifier]\nenvironment_mode = "separate"'])
+    def test_on_request_a_missing_reward_takes_the_floor(self, in_bwrap, toml):
+        played = in_bwrap(task(toml, test=script("exit 2")), {"floor_errors": True})
+        (score,) = played.scores.values()
+        assert (played.ended.reward, score.floored) == (0, True)
+        assert "neither reward.json nor reward.txt" in score.error
+
     def test_the_named_keys_share_the_reward_and_the_rest_are_metrics(self, in_bwrap):
         test = script(f"echo '{json.dumps({'a': 1, 'b': 0.5, 'c': 9})}' > {REWARD}.json")
         played = in_bwrap(task(test=test), {"reward_keys": "a,b"})

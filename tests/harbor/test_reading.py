@@ -41,6 +41,9 @@ def test_files_from_windows_read_the_same(tmp_path):
     }
     clean = load(tmp_path, files)
     saved = {name: text.replace("\n", "\r\n").encode("utf-8-sig") for name, text in files.items()}
+    with pytest.raises(InputError, match=r"test\.sh has CRLF line ends"):
+        load(tmp_path, saved)
+    saved["tests/test.sh"] = files["tests/test.sh"]
     assert load(tmp_path, saved) == clean
 
 
@@ -98,7 +101,10 @@ WAIVABLE = {
     "compose.networks": db("networks: [back]"),
     "compose.internal": composed("networks: { default: { internal: true } }"),
     "compose.volumes": db("volumes: ['/etc:/etc']"),
-    "compose.expose": composed("services: { main: &a { image: a, expose: [80] }, db: *a }"),
+    "compose.read_only": composed("services: { main: { volumes: ['.:/data:ro,z'] } }"),
+    "compose.expose": composed(
+        "services: { main: { expose: [80] }, db: { image: a, ports: ['8080:80/tcp'] } }"
+    ),
 }
 
 
@@ -135,6 +141,8 @@ REFUSED = [
     (task('artifacts = ["/tests"]\n' + IMAGE + "[verifier.environment]"), "the tests' place"),
     (task(IMAGE + 'env = { A = "${HARBOR_WITHHELD}" }'), "HARBOR_WITHHELD. To allow"),
     (task(IMAGE + '[verifier]\nenv = { A = "${HARBOR_UNSET}" }'), "needs HARBOR_UNSET"),
+    (task(IMAGE + 'env = { A = "${HARBOR_UNSET:-}" }'), "needs HARBOR_UNSET. Set it"),
+    (task(IMAGE + 'env = { A = "${OPENAI_API_KEY:-}" }'), "taskset.env=OPENAI_API_KEY:TASK_KEY"),
     (task(SERVER), "needs a url or a command"),
     (task(SERVER + 'url = "http://a/${HARBOR_WITHHELD}"'), "a variable in its url"),
     (task(SERVER + 'url = "http://a"\nheaders.A = "${B:-$}{HARBOR_WITHHELD}"'), "To allow"),
@@ -150,7 +158,11 @@ REFUSED = [
     (db("healthcheck: { interval: soon }"), "has the time 'soon'"),
     (
         composed("services: { main: &a { image: a, volumes: ['v:/v'] }, db: *a }\nvolumes: { v: }"),
-        "share the volume",
+        "share the volume 'v'",
+    ),
+    (
+        composed("services: { main: { volumes: ['.:/a'] }, db: { volumes: ['./:/b:ro'] } }"),
+        "share the volume '.'",
     ),
 ]
 
@@ -158,7 +170,7 @@ REFUSED = [
 @pytest.mark.parametrize(("files", "message"), REFUSED, ids=[message for _, message in REFUSED])
 def test_a_wrong_task_is_refused_with_the_cause(tmp_path, files, message):
     with pytest.raises(InputError) as caught:
-        load(tmp_path, files, env=["HARBOR_ALLOWED", "HARBOR_UNSET"])
+        load(tmp_path, files, env=["HARBOR_ALLOWED", "HARBOR_UNSET", "OPENAI_API_KEY"])
     assert message in str(caught.value)
 
 
@@ -176,6 +188,32 @@ def test_a_task_holds_the_names_of_variables_and_never_their_values(tmp_path):
     everything = "".join(each.model_dump_json() for each in read)
     assert "${HARBOR_ALLOWED}" in everything
     assert [value for value in HOST.values() if value in everything] == []
+
+
+def test_a_variable_may_have_another_name_on_the_host(tmp_path):
+    toml = SERVER + 'url = "http://a"\nheaders.A = "Bearer ${HARBOR_WITHHELD}"\n'
+    files = task(toml + '[verifier]\nenv = { KEY = "${HARBOR_WITHHELD}" }')
+    plan = load(tmp_path, files, env=["HARBOR_WITHHELD:HARBOR_ALLOWED"]).plan
+    assert fill_all(plan.steps[0].grading.env) == {"KEY": SECRET}
+    assert plan.servers[0].headers == {"A": "Bearer ${HARBOR_ALLOWED}"}
+    assert plan.secrets == ["HARBOR_ALLOWED"]
+
+
+def test_a_value_in_place_of_a_name_is_refused_and_not_repeated(tmp_path):
+    with pytest.raises(InputError, match="never a value") as caught:
+        load(tmp_path, task(), env=[f"KEY={SECRET}"])
+    assert SECRET not in str(caught.value)
+
+
+def test_a_default_in_place_of_a_hosts_variable_gets_a_warning(tmp_path, caplog):
+    load(tmp_path, task(IMAGE + 'env = { A = "${HARBOR_JUDGES_KEY:-}" }'))
+    assert "its default for HARBOR_JUDGES_KEY" in caplog.text
+
+
+def test_every_name_of_a_service_leads_to_it(tmp_path):
+    files = db("hostname: a, container_name: b, networks: { default: { aliases: [c] } }")
+    files[COMPOSE] += "\n  main: { links: [db, 'db:d'] }"
+    assert load(tmp_path, files).sandbox["hostnames"] == ["a", "b", "c", "d", "main"]
 
 
 def test_compose_fills_in_variables_as_compose_does(tmp_path):

@@ -12,6 +12,7 @@ from rollmesh.core.taskset import taskset
 from rollmesh.ecosystems.harbor import sources
 from rollmesh.ecosystems.harbor.options import Dockerfiles, Options
 from rollmesh.ecosystems.harbor.reading import read_task
+from rollmesh.ecosystems.harbor.variables import sources_of
 
 _MAX_LISTED = 8
 
@@ -36,10 +37,11 @@ def harbor(
     image: str = "",
     env: Names = (),
     reward_keys: Names = (),
+    floor_errors: bool = False,
     ignore: Names = (),
 ) -> list[Task]:
     """Harbor tasks from a folder, a git repository, a registry or the hub."""
-    options = Options(dockerfile, image, env, reward_keys, ignore)
+    options = Options(dockerfile, image, sources_of(env), reward_keys, floor_errors, ignore)
     chosen = _choose(sources.find(source, path, registry), tasks, exclude)
     # All are read before any runs, so that one that is refused does not end a run after hours.
     read, refused = [], []

@@ -1,7 +1,8 @@
 """A docker-compose.yaml as a sandbox with sidecars, all of which share one loopback."""
 
 import graphlib
-from collections import Counter
+import posixpath
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from rollmesh.ecosystems.harbor.options import Options
 from rollmesh.ecosystems.harbor.variables import Variables, literal, quote
 
 # They change nothing that a program in a container can tell, or ask for what it has anyway.
-_INERT = {"version", "name", "labels", "logging", "ports", "links", "init", "pull_policy"}
+_INERT = {"version", "name", "labels", "logging", "init", "pull_policy"}
 _INERT |= {"stop_signal", "stop_grace_period", "tty", "stdin_open", "driver"}
 _SUPPLIED_IMAGE = "harbor-main-image"
 _LOGS = "/logs/"
@@ -47,6 +48,7 @@ class Compose:
         if (self._context / ".env").exists():
             self._known = self._env_file(".env") | self._known
         self._check()
+        self._check_mounts()
         self.containers = {name: self._read(name, it) for name, it in self._file.services.items()}
         self._check_order()
 
@@ -57,6 +59,7 @@ class Compose:
         for service in self._file.services.values():
             aliases = (alias for each in service.networks.values() for alias in each.aliases)
             names.update(map(self._text, [service.hostname, service.container_name, *aliases]))
+            names.update(self._text(link).rpartition(":")[2] for link in service.links)
         return sorted(names - {""} - (self.containers.keys() - {MAIN}))
 
     @property
@@ -83,12 +86,22 @@ class Compose:
             self._refuse("networks", "the services share one network, so none can be kept apart")
         if any(each.restart != "no" for each in services.values()):
             self._refuse("restart", "a service that ends is not started again")
-        ports = Counter(port for each in services.values() for port in set(each.expose))
+        ports = Counter(port for each in services.values() for port in each.listens_on)
         for port in (port for port, count in ports.items() if count > 1):
             self._refuse("expose", f"the services share one loopback, and two want port {port}")
-        mounts = (m for each in services.values() for m in {m.source for m in each.volumes})
-        for name in (n for n, count in Counter(mounts).items() if count > 1 and n in file.volumes):
-            self._refuse("volumes", f"services cannot share the volume {name!r}")
+
+    def _check_mounts(self) -> None:
+        """Each service gets a copy, so nothing that one writes reaches another."""
+        users, written = defaultdict[str, set[str]](set), set[str]()
+        for name, service in self._file.services.items():
+            for mount in (each for each in service.volumes if each.source):
+                users[source := posixpath.normpath(self._text(mount.source))].add(name)
+                if not mount.read_only:
+                    written.add(source)
+                elif name == MAIN:
+                    self._refuse("read_only", f"the agent could change its copy of {source}")
+        for source in (each for each in sorted(written) if len(users[each]) > 1):
+            self._refuse("volumes", f"services cannot share the volume {source!r}")
 
     def _check_order(self) -> None:
         needs = {name: each.service.after for name, each in self.containers.items()}

@@ -52,7 +52,15 @@ def _mount(given: Any) -> Any:
     if not isinstance(given, str):
         return given
     parts = re.findall(r"(?:\$\{[^}]*\}|[^:])+", given) or [""]
-    return {"source": parts[0], "target": parts[1]} if len(parts) > 1 else {"target": parts[0]}
+    if len(parts) == 1:
+        return {"target": parts[0]}
+    modes = ",".join(parts[2:]).split(",")
+    return {"source": parts[0], "target": parts[1], "read_only": "ro" in modes}
+
+
+def _port(given: Any) -> Any:
+    """The container's own. None is published on the host."""
+    return given.get("target") if isinstance(given, dict) else str(given).rpartition(":")[2]
 
 
 class Build(Table):
@@ -113,7 +121,9 @@ class Service(Table):
     container_name: str = ""
     networks: Annotated[dict[str, Membership], BeforeValidator(_tables)] = Field(default={})
     network_mode: str = ""
+    links: list[str] = Field(default=[])
     expose: list[str] = Field(default=[])
+    ports: list[Annotated[str, BeforeValidator(_port)]] = Field(default=[])
     depends_on: Annotated[dict[str, Dependency], BeforeValidator(_tables)] = Field(default={})
     healthcheck: Health = Field(default_factory=Health)
     volumes: list[Annotated[Mount, BeforeValidator(_mount)]] = Field(default=[])
@@ -121,6 +131,10 @@ class Service(Table):
     mem_limit: str = ""
     deploy: Deploy = Field(default_factory=Deploy)
     restart: str = "no"
+
+    @property
+    def listens_on(self) -> set[str]:
+        return {port.removesuffix("/tcp") for port in (*self.expose, *self.ports)}
 
 
 class File(Table):

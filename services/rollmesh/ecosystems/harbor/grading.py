@@ -127,7 +127,7 @@ async def _run_tests(
         if not (await sandbox.exec(["bash", "-c", ":"])).ok:
             raise SandboxDied("The sandbox's bash no longer works.") from None
         ended = f"test.sh exited with code {ran.exit_code}: {tail(output)}"
-        raise InputError(f"{problem} {ended}") from None
+        raise (SandboxDied if whole.floor_errors else InputError)(f"{problem} {ended}") from None
 
 
 async def _read_rewards(sandbox: Sandbox) -> rewards.Rewards:

@@ -1,6 +1,6 @@
 """What the user has said about how to read tasks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,11 +11,13 @@ Dockerfiles = Literal["auto", "build", "ignore"]
 
 @dataclass(frozen=True)
 class Options:
-    dockerfile: Dockerfiles = "auto"
-    image: str = ""
-    env: Collection[str] = ()
-    reward_keys: Sequence[str] = ()
-    ignore: Collection[str] = ()
+    dockerfile: Dockerfiles
+    image: str
+    env: Mapping[str, str]
+    """The host's name for each variable that a task may have."""
+    reward_keys: Sequence[str]
+    floor_errors: bool
+    ignore: Collection[str]
 
     def refuse(self, feature: str, why: str) -> None:
         """Unless the user has chosen, by its name, to do without."""

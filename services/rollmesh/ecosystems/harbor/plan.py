@@ -47,7 +47,7 @@ class Grading(Data):
     box: Box | None
     """That of a separate verifier."""
     tests: list[str]
-    """Folders, each laid over the one before. None, if the image has the tests."""
+    """Folders, each laid over the one before. Empty if the image has the tests."""
     seconds: float
     user: str
     network: list[str]
@@ -76,10 +76,12 @@ class Plan(Data):
     steps: list[Step]
     strategy: Literal["mean", "final"]
     reward_keys: list[str]
+    floor_errors: bool
     servers: list[McpServer]
     """Those at a URL, which is one that the sandbox reaches."""
     solution_env: dict[str, str]
     """As task.toml has it, so that only a run of the solution needs its variables."""
-    allowed: list[str]
+    allowed: dict[str, str]
+    """As `Options.env`."""
     secrets: list[str]
     """The host's variables that the templates name."""

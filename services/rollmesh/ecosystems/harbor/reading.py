@@ -50,9 +50,10 @@ class _Reader:
             steps=steps,
             strategy=given.multi_step_reward_strategy,
             reward_keys=list(self._options.reward_keys),
+            floor_errors=self._options.floor_errors,
             servers=[each for each in servers if each.url],
             solution_env=given.solution.env,
-            allowed=sorted(self._options.env),
+            allowed=dict(self._options.env),
             secrets=sorted(self._variables.used),
         )
         metadata = pydantic_core.to_jsonable_python(given.metadata, inf_nan_mode="strings")
@@ -85,8 +86,8 @@ class _Reader:
         if (own.environment_mode or usual.environment_mode) == "separate":
             box, has_tests = self._verifiers_box(own, prefix)
         tests = [name for name in tests if not has_tests and (self._folder / name).is_dir()]
-        if not has_tests and "test.sh" not in self._folder.select(tests, ignoring=True):
-            raise InputError(f"{prefix}tests/test.sh is missing.")
+        if not has_tests:
+            _check_script(self._folder.select(tests, ignoring=True).get("test.sh"), prefix)
         collect = usual.collect + (own.collect if prefix else [])
         artifacts = [*self._config.artifacts, *step.artifacts]
         if not any(
@@ -146,7 +147,7 @@ class _Reader:
             is_stdio = given.transport == "stdio"
             try:
                 server = McpServer(
-                    url=None if is_stdio else given.url,
+                    url=None if is_stdio else given.url or None,
                     sse=None if is_stdio else given.transport == "sse",
                     headers={k: self._variables.header(v, where) for k, v in given.headers.items()},
                     command=[given.command, *given.args] if is_stdio and given.command else [],
@@ -156,6 +157,14 @@ class _Reader:
                 raise InputError(f"{where}: {validation_message(error)}") from None
             servers.append(server)
         return servers
+
+
+def _check_script(path: Path | None, prefix: str) -> None:
+    if not (path and path.is_file()):
+        raise InputError(f"{prefix}tests/test.sh is missing.")
+    with path.open("rb") as script:
+        if script.readline(1024).endswith(b"\r\n"):
+            raise InputError(f"{path} has CRLF line ends, which bash cannot run. Save it with LF.")
 
 
 def _checked(network: list[str]) -> list[str]:

@@ -67,6 +67,8 @@ class _Services:
         self._sandbox, self._services, self._folder = sandbox, box.services, folder
         self._started = {name: asyncio.Event() for name in box.services}
         self._ready = {name: asyncio.Event() for name in box.services}
+        self._numbers: dict[str, int] = {}
+        """Of the commands that are still running."""
         self._must_end = {
             name
             for service in box.services.values()
@@ -81,6 +83,11 @@ class _Services:
                     group.create_task(self._start(name, service))
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
+        if self._numbers:
+            await asyncio.sleep(_SETTLE_SECONDS)
+        # One that found its port taken has passed its health check, by the other's answer.
+        for name in list(self._numbers):
+            await self._is_running(name)
 
     async def _start(self, name: str, service: plan.Service) -> None:
         box = moving.service_of(self._sandbox, name)
@@ -90,9 +97,14 @@ class _Services:
         for other, condition in service.after.items():
             await (self._started if condition == "service_started" else self._ready)[other].wait()
         user, argv = service.user or box.image.user, _argv(box, service)
-        number = await box.spawn(argv, user=user) if argv and argv != IDLE else 0
+        if argv and argv != IDLE:
+            self._numbers[name] = await box.spawn(argv, user=user)
         self._started[name].set()
-        await self._wait_for(name, box, number, user)
+        if name in self._must_end:
+            while await self._is_running(name):
+                await asyncio.sleep(_POLL_SECONDS)
+        else:
+            await self._until_healthy(name, box, user)
         self._ready[name].set()
 
     async def _copy_in(self, box: Sandbox, source: str, target: str) -> None:
@@ -101,31 +113,34 @@ class _Services:
         folder, name = posixpath.split(target)
         return await moving.put(box, {name: path}, folder)
 
-    async def _wait_for(self, name: str, box: Sandbox, number: int, user: str) -> None:
+    async def _is_running(self, name: str) -> bool:
+        """Raises NotReady if it has failed."""
+        if name not in self._numbers:
+            return False
+        state = await moving.service_of(self._sandbox, name).poll(self._numbers[name])
+        if state.exit_code:
+            ended = f"exited with code {state.exit_code}: {tail(state.output)}"
+            raise NotReady(f"The service {name!r} {ended}")
+        if state.exit_code == 0:
+            del self._numbers[name]
+        return name in self._numbers
+
+    async def _until_healthy(self, name: str, box: Sandbox, user: str) -> None:
         """Docker would give up at the same time, but it looks less often."""
         own = self._services[name].health
         health = _DOCKERS_HEALTH | json.loads(box.image.healthcheck_json or "{}") | own
         kind, *test = health.get("Test") or ["NONE"]
         test = [fill(word) for word in test] if "Test" in own else test
+        argv = ["sh", "-c", " ".join(test)] if kind == "CMD-SHELL" else test
         seconds = (health["StartPeriod"] + health["Interval"] * health["Retries"]) / 1e9
-        began = time.monotonic()
-        while True:
-            waited, state = time.monotonic() - began, await box.poll(number) if number else None
-            if state and state.exit_code is not None:
-                if state.exit_code == 0 and (name in self._must_end or kind == "NONE"):
-                    return
-                ended = f"exited with code {state.exit_code}: {tail(state.output)}"
-                raise NotReady(f"The service {name!r} {ended}")
-            if name in self._must_end and state:
-                pass
-            elif kind != "NONE":
-                argv = ["sh", "-c", " ".join(test)] if kind == "CMD-SHELL" else test
-                if (ran := await _probe(box, argv, user, health["Timeout"] / 1e9)).ok:
-                    return
-                if waited > seconds:
-                    raise NotReady(f"The health check of the service {name!r} {_ending(ran)}")
-            elif not state or waited > _SETTLE_SECONDS:
+        give_up_at = time.monotonic() + seconds
+        while kind != "NONE":
+            is_last = time.monotonic() > give_up_at
+            await self._is_running(name)
+            if (ran := await _probe(box, argv, user, health["Timeout"] / 1e9)).ok:
                 return
+            if is_last:
+                raise NotReady(f"The health check of the service {name!r} {_ending(ran)}")
             await asyncio.sleep(_POLL_SECONDS)
 
 

@@ -95,6 +95,8 @@ class Staged(HarborTask):
         whole = rewards.combine(results, self.plan.strategy)
         for trace in traces:
             rewards.record(trace, whole, self.plan.reward_keys)
+        if not whole:  # so that the summary counts it among the floors
+            raise SandboxDied(traces[-1].info["floored"])
 
     async def _act(self, agents: Agents, sandbox: Sandbox, index: int) -> Trace:
         step = self.plan.steps[index]

@@ -4,6 +4,8 @@ Tasks are stored with the run, so they hold templates, as `string.Template` read
 only allowed variables are left to fill in.
 """
 
+import functools
+import logging
 import os
 import re
 import string
@@ -11,13 +13,27 @@ from collections.abc import Collection, Mapping
 from typing import NoReturn
 
 from rollmesh.core.errors import InputError
+from rollmesh.core.keys import KEY_VARIABLES
 
+logger = logging.getLogger(__name__)
+
+_ALLOWANCE = re.compile(r"([A-Za-z_]\w*)(?::([A-Za-z_]\w*))?", re.ASCII)
 _WHOLE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
 _EMBEDDED = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _INNER = r"(?:[^{}]|\{[^{}]*\})*"
 _COMPOSE = re.compile(
     rf"\$(?:\$|([A-Za-z_]\w*)|\{{([A-Za-z_]\w*)(?:(:?)([-?+])({_INNER}))?\}}|(\{{))?"
 )
+
+
+def sources_of(allowed: Collection[str]) -> dict[str, str]:
+    """The host's name for each name of a task's, from entries that are NAME or NAME:HOSTS_NAME."""
+    sources = {}
+    for entry in allowed:
+        if not (match := _ALLOWANCE.fullmatch(entry)):  # not shown, since it may hold a value
+            raise InputError("taskset.env takes NAME or NAME:NAME_ON_THE_HOST, and never a value.")
+        sources[match[1]] = match[2] or match[1]
+    return sources
 
 
 def quote(text: str) -> str:
@@ -45,9 +61,9 @@ def literal(template: str, where: str) -> str:
 class Variables:
     """Makes the templates of one task."""
 
-    def __init__(self, allowed: Collection[str]) -> None:
+    def __init__(self, sources: Mapping[str, str]) -> None:
         self.used: set[str] = set()
-        self._allowed = allowed
+        self._sources = sources
 
     def table(self, env: Mapping[str, str], where: str) -> dict[str, str]:
         """Harbor fills in only a value that is one `${NAME}` or `${NAME:-default}`."""
@@ -55,7 +71,7 @@ class Variables:
         for key, value in env.items():
             if not (match := _WHOLE.fullmatch(value)):
                 templates[key] = quote(value)
-            elif reference := self._host(match[1]):
+            elif reference := self._host(match[1], where):
                 templates[key] = reference
             else:
                 templates[key] = quote(self._default(match, where))
@@ -63,8 +79,8 @@ class Variables:
 
     def header(self, value: str, where: str) -> str:
         """In the syntax of McpServer, which has no escape."""
-        text = _EMBEDDED.sub(lambda m: self._host(m[1]) or self._default(m, where), value)
-        for match in (each for each in _EMBEDDED.finditer(text) if not self._host(each[1])):
+        text = _EMBEDDED.sub(lambda m: self._host(m[1], where) or self._default(m, where), value)
+        for match in (each for each in _EMBEDDED.finditer(text) if each[1] not in self.used):
             self._refuse(match[1], where)  # the defaults have spelled out another
         return text
 
@@ -77,30 +93,46 @@ class Variables:
                 raise InputError(f"{where} has a `${{` that cannot be read: {text!r:.80}")
             if not (name := bare or braced):
                 return "$$"
-            value = known[name] if name in known else self._host(name)
+            value = known[name] if name in known else self._host(name, where)
             is_set = value is not None and not (colon and not fill(value))
             if operator == "+":
                 return self.compose(word, known, where) if is_set else ""
             if is_set:
                 return value or ""
             if operator == "-":
+                if value is None:
+                    _warn_of_default(name)
                 return self.compose(word, known, where)
             return self._refuse(name, where)
 
         return _COMPOSE.sub(replace, text)
 
-    def _host(self, name: str) -> str | None:
-        if not (name in self._allowed and name in os.environ and name.isidentifier()):
+    def _host(self, name: str, where: str) -> str | None:
+        """One that is allowed must be set. A judge with an empty key would give every episode 0."""
+        if not (source := self._sources.get(name)):
             return None
-        self.used.add(name)
-        return f"${{{name}}}"
+        if source in KEY_VARIABLES and source not in os.environ:
+            raise InputError(
+                f"{where} needs {name}, but only the coordinator is given {source}. Put a key for "
+                f"the task in another variable, and name that: taskset.env={name}:TASK_KEY."
+            )
+        if source not in os.environ:
+            raise InputError(f"{where} needs {source}. Set it where the taskset service runs.")
+        self.used.add(source)
+        return f"${{{source}}}"
 
     def _default(self, match: re.Match[str], where: str) -> str:
-        return self._refuse(match[1], where) if match[2] is None else match[2]
+        if match[2] is None:
+            self._refuse(match[1], where)
+        _warn_of_default(match[1])
+        return match[2]
 
     def _refuse(self, name: str, where: str) -> NoReturn:
-        if name in self._allowed:
-            raise InputError(f"{where} needs {name}. Set it where the taskset service runs.")
         raise InputError(
             f"{where} asks for the host's variable {name}. To allow that, add it to taskset.env."
         )
+
+
+@functools.cache
+def _warn_of_default(name: str) -> None:
+    logger.warning("A task gets its default for %s, which is not in taskset.env.", name)
