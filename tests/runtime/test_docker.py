@@ -10,6 +10,7 @@ from rollmesh.core.errors import Failed, SandboxDied
 from rollmesh.rpc.sandbox import Sandbox
 from rollmesh.runtime.docker import sweep
 from rollmesh.testing.conformance import SandboxConformance
+from rollmesh.testing.conformance.phases import ended
 from rollmesh.testing.conformance.support import refused, until
 from tests.runtime.isolation import IsolationTests
 from tests.support.sandboxes import BUSYBOX, PYTHON, containers, engine, needs_docker
@@ -55,6 +56,20 @@ class TestDocker(SandboxConformance, IsolationTests):
         result = await Sandbox(handle).exec("id -un; pwd; echo $A $PYTHONHOME")
         await service.destroy(handle)
         assert result.stdout == "nobody\n/tmp\n1 /no\n"
+
+    async def test_the_images_program_can_be_spawned(self, service, derived_image):
+        lines = ("USER nobody", 'ENTRYPOINT ["echo", "entry"]', 'CMD ["command"]')
+        spec = pb.SandboxSpec(user="0", fallback_workdir="/")
+        sandbox = Sandbox(handle := await service.create(image=derived_image(*lines), spec=spec))
+        assert (sandbox.image.user, sandbox.workdir) == ("nobody", "/")
+        assert (await ended(sandbox, await sandbox.spawn())).output == "entry command\n"
+        await service.destroy(handle)
+
+    async def test_a_sidecar_that_cannot_start_leaves_nothing(self, service, owner):
+        wrong = pb.Sidecar(name="b", spec=pb.SandboxSpec(user="stranger"))
+        with refused("INVALID_ARGUMENT", "no user 'stranger'"):
+            await service.create(owner=owner, sidecars=[pb.Sidecar(name="a"), wrong])
+        await until(lambda: not containers(owner), "the others to be removed")
 
     async def test_the_private_folder_is_the_users(self, service):
         handle = await service.create(spec=pb.SandboxSpec(user="nobody"))

@@ -10,15 +10,18 @@ Each runs against a real runtime service. A sandbox needs a POSIX shell with its
 
 import pytest
 
-pytest.register_assert_rewrite(
-    *(f"{__name__}.{name}" for name in ("commands", "files", "leases", "network"))
-)
+_MODULES = ("commands", "files", "leases", "network", "phases", "sidecars")
+pytest.register_assert_rewrite(*(f"{__name__}.{name}" for name in _MODULES))
 
 from rollmesh.testing.conformance.commands import CommandTests  # noqa: E402
 from rollmesh.testing.conformance.files import FileTests  # noqa: E402
 from rollmesh.testing.conformance.leases import LeaseTests  # noqa: E402
 from rollmesh.testing.conformance.network import NetworkTests  # noqa: E402
+from rollmesh.testing.conformance.phases import PhaseTests  # noqa: E402
+from rollmesh.testing.conformance.sidecars import SidecarTests  # noqa: E402
 
 
-class SandboxConformance(CommandTests, FileTests, LeaseTests, NetworkTests):
+class SandboxConformance(
+    CommandTests, FileTests, LeaseTests, NetworkTests, PhaseTests, SidecarTests
+):
     pass

@@ -1,6 +1,7 @@
 """Network policy and tunnels, against servers that each test starts."""
 
 import asyncio
+import errno
 import random
 import socket
 from collections.abc import AsyncIterator
@@ -18,7 +19,7 @@ from rollmesh.rpc.sandbox import Sandbox
 from rollmesh.testing.conformance.support import TOKEN, BackendTests, Service, refused, until
 
 _FETCH = 'if command -v curl >/dev/null; then curl -fsSm 20 "$0"; else wget -qO- "$0"; fi'
-_DIRECTLY = dict.fromkeys(("http_proxy", "HTTP_PROXY"), "")  # busybox's wget ignores no_proxy
+DIRECTLY = dict.fromkeys(("http_proxy", "HTTP_PROXY"), "")  # busybox's wget ignores no_proxy
 
 
 @dataclass
@@ -61,6 +62,16 @@ async def fetch(sandbox: Sandbox, address: str, env: dict[str, str] | None = Non
     return result.stdout_bytes if result.ok else None
 
 
+async def request_from_within(sandbox: Sandbox, target: str) -> tuple[bytes, int]:
+    """What came back, and the errno."""
+
+    async def request() -> AsyncIterator[bytes]:
+        yield b"GET / HTTP/1.1\r\n\r\n"
+
+    responses = [each async for each in sandbox.connect(target, request())]
+    return b"".join(each.stdout for each in responses), responses[-1].exit.code
+
+
 async def set_network(service: Service, handle: pb.Sandbox, *network: str) -> None:
     await service.stub.SetNetwork(pb.SetNetworkRequest(sandbox_id=handle.id, network=network))
 
@@ -97,7 +108,7 @@ class NetworkTests(BackendTests):
             sandbox = await service.sandbox(network=[listed.address])
             assert await fetch(sandbox, listed.address) == b"hello"
             assert await fetch(sandbox, other.address) is None
-            assert await fetch(sandbox, other.address, _DIRECTLY) is None
+            assert await fetch(sandbox, other.address, DIRECTLY) is None
             assert not other.connections
 
     async def test_setups_wider_policy_ends_with_its_connections(
@@ -120,6 +131,39 @@ class NetworkTests(BackendTests):
             assert await fetch(sandbox, server.address, proxy) is None
             assert len(server.connections) == 1
 
+    async def test_a_hook_changes_the_policy_unless_the_run_sets_it(
+        self, service: Service, sandbox: Sandbox, host: str
+    ) -> None:
+        if not self.isolates_network:
+            with pytest.raises(InputError, match="cannot enforce"):
+                await sandbox.update(network="none")
+            return
+        runs = pb.SandboxSpec(network=["none"])
+        fixed = Sandbox(await service.create(spec=runs, fixed=runs))
+        async with web_server(host) as server:
+            for each, expected in ((sandbox, b"hello"), (fixed, None)):
+                await each.update(network=server.address)
+                assert await fetch(each, server.address) == expected
+            await sandbox.update(network="none")
+            assert await fetch(sandbox, server.address) is None
+
+    async def test_a_connection_from_within_keeps_the_policy(
+        self, sandbox: Sandbox, host: str
+    ) -> None:
+        body = random.Random(0).randbytes(3_000_000)
+        async with web_server(host, body) as server:
+            if not self.isolates_network:
+                with pytest.raises(InputError, match="Connect directly"):
+                    await request_from_within(sandbox, server.address)
+                return
+            assert await request_from_within(sandbox, server.address) == (b"", errno.EHOSTUNREACH)
+            assert await request_from_within(sandbox, "localhost:9") == (b"", errno.ECONNREFUSED)
+            assert not server.connections
+            await sandbox.update(network=server.address)
+            for target in (server.address, await sandbox.tunnel(server.address)):
+                answer, code = await request_from_within(sandbox, target)
+                assert (answer.endswith(body), code) == (True, 0)
+
     async def test_a_tunnel_works_under_every_policy(
         self, service: Service, handle: pb.Sandbox, sandbox: Sandbox
     ) -> None:
@@ -131,7 +175,7 @@ class NetworkTests(BackendTests):
                 for policy in policies:
                     await set_network(service, handle, policy)
                     assert (
-                        await asyncio.gather(*(fetch(sandbox, inside, _DIRECTLY) for _ in range(3)))
+                        await asyncio.gather(*(fetch(sandbox, inside, DIRECTLY) for _ in range(3)))
                         == [body] * 3
                     )
             assert await fetch(sandbox, inside) is None
