@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rollmesh.core.judge import BlockingJudge, Judge
     from rollmesh.core.mcp_server import McpServer
     from rollmesh.core.play import Play, Seat
+    from rollmesh.core.sidecar import Sidecar
     from rollmesh.core.task import Task
     from rollmesh.core.taskset import taskset
     from rollmesh.core.tools import LiveTool, Toolset
@@ -49,6 +50,7 @@ __all__ = [
     "Sandbox",
     "SandboxDied",
     "Seat",
+    "Sidecar",
     "Talk",
     "Task",
     "Tool",
@@ -71,6 +73,7 @@ _HOMES = {
     "core.judge": ("BlockingJudge", "Judge"),
     "core.mcp_server": ("McpServer",),
     "core.play": ("Play", "Seat"),
+    "core.sidecar": ("Sidecar",),
     "core.task": ("Task",),
     "core.taskset": ("taskset",),
     "core.tools": ("LiveTool", "Toolset"),

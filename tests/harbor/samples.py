@@ -1,4 +1,4 @@
-"""Harbor tasks, one for each feature. Each scores 1 only with its solution and with that feature."""
+"""Harbor tasks, one for each feature. Each scores 1 only with its solution and that feature."""
 
 from pathlib import Path
 
@@ -104,8 +104,8 @@ def samples(port=80):
                 "test $DEFAULTED = fallback",
                 "test \"$PLAIN\" = '$HOME and ${HARBOR_WITHHELD}'",
             ),
-            solution=f'env | tee /logs/artifacts/env | grep GIVEN; test $GIVEN = {SECRET} -a -z "$JUDGE" '
-            '-a -z "$HARBOR_WITHHELD" && touch $TARGET',
+            solution="env | tee /logs/artifacts/env | grep GIVEN; "
+            f'test $GIVEN = {SECRET} -a -z "$JUDGE$HARBOR_WITHHELD" && touch $TARGET',
         ),
         "reward-json": task(
             test=script(

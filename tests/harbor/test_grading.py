@@ -11,6 +11,7 @@ from tests.support.runs import Played, assert_failed, assert_scored
 from tests.support.sandboxes import BUSYBOX, needs_bwrap, needs_docker
 
 REWARD = "/logs/verifier/reward"
+LISTENER = "command: httpd -f, healthcheck: { test: nc localhost 80 }"
 
 
 @pytest.fixture
@@ -37,6 +38,11 @@ def in_bwrap(play):
 
 def doing(*commands):
     return "".join(f"$ {command}\n" for command in commands) + "Done."
+
+
+def beside(**services):
+    lines = (f"  {name}: {{ image: {BUSYBOX}, {rest} }}\n" for name, rest in services.items())
+    return task() | {COMPOSE: "services:\n" + "".join(lines)}
 
 
 def steps(*commands, toml="", each=""):
@@ -180,6 +186,13 @@ class TestInDocker:
         toml = IMAGE + '[agent]\nuser = "nobody"'
         assert_scored(play(task(toml, doing(f"({plant}) &> /dev/null &"), test)), 0)
 
+    def test_the_agent_sees_no_tests_even_if_the_image_has_them(self, play):
+        files = task("", doing("find /tests /solution -type f 2>/dev/null; touch /done"))
+        files["environment/Dockerfile"] = FROM + "COPY Dockerfile /tests/test.sh"
+        played = play(files)
+        assert played.tool_results == ["[no output]"]
+        assert_scored(played, 1)
+
     def test_an_agent_that_removes_bash_is_scored(self, play):
         played = play(task(instruction=doing("rm $(type -ap bash)")))
         assert (played.ended.status, played.scores["finalize"].floored) == (pb.STATUS_SCORED, True)
@@ -190,12 +203,10 @@ class TestInDocker:
             (task(f'[environment]\ndocker_image = "{BUSYBOX}"'), "has no bash"),
             (task("", environment__Dockerfile=FROM + "COPY Dockerfile /tests/a"), "has /tests/a"),
             (
-                task()
-                | {
-                    COMPOSE: f"services: {{ db: {{ image: {BUSYBOX}, command: 'cat /x', healthcheck: {{ test: 'false' }} }} }}"
-                },
+                beside(db="command: 'cat /x', healthcheck: { test: 'false' }"),
                 "'db' exited with code 1: cat: can't open '/x'",
             ),
+            (beside(a=LISTENER, b=LISTENER), "Address already in use"),
         ],
     )
     def test_a_broken_environment_fails_first(self, play, files, message):

@@ -152,6 +152,8 @@ REFUSED = [
     (db("environment: [HARBOR_WITHHELD]"), "HARBOR_WITHHELD. To allow"),
     (db("command: echo $HARBOR_WITHHELD"), "HARBOR_WITHHELD. To allow"),
     (db("user: $HARBOR_ALLOWED"), "since it would be stored"),
+    (composed("services: { main: { volumes: ['../tests:/t'] } }"), "show the agent the tests"),
+    (composed("services: { main: { volumes: ['..:/t'] } }"), "or the solution"),
     (db("depends_on: [cache]"), "depends on 'cache'"),
     (db("depends_on: [db]"), "wait for each other"),
     (db("build: ../.."), "leads out of the task's folder"),
@@ -259,7 +261,7 @@ def test_tasks_are_chosen_by_name_and_a_broken_one_is_never_passed_over(tmp_path
     assert names(tasks=["b", "a-*"], exclude=["a-1"]) == ["a-2", "b"]
     with pytest.raises(InputError, match=r"1 of 4 Harbor tasks(.|\n)*bad: It has neither"):
         names()
-    with pytest.raises(InputError, match="Unknown task 'a-11'. Did you mean 'a-1'"):
+    with pytest.raises(InputError, match=r"Unknown task 'a-11'\. Did you mean 'a-1'"):
         names(tasks=["b", "a-11"])
 
 

@@ -11,17 +11,22 @@ from rollmesh.harness.programs.terminus import Terminus
 from rollmesh.runtime import bundles
 from rollmesh.testing import Answer
 from tests.harbor.samples import AGENTS_HOST, ALLOWED, HOST, VERIFIERS_HOST, samples
-from tests.harbor.support import serving, task, write, write_all
+from tests.harbor.support import IMAGE, serving, task, write, write_all
 from tests.support.cluster import rollmesh
 from tests.support.runs import bash
 from tests.support.sandboxes import needs_agents, needs_docker
 
 NAMES = list(samples())
 VALIDATE = """
-import sys
+import json, sys
 from pathlib import Path
+from harbor.lint import lint_task
+from harbor.lint.models import LintRule
 from harbor.models.task.task import Task
-print(*(path.name for path in Path(sys.argv[1]).iterdir() if Task.is_valid_dir(path)))
+def findings(path):
+    found = lint_task(path, selected_rules={LintRule.UNKNOWN_CONFIG_FIELD})
+    return [each.message for each in found] + ["not valid"] * (not Task.is_valid_dir(path))
+print(json.dumps({path.name: findings(path) for path in Path(sys.argv[1]).iterdir()}))
 """
 
 
@@ -37,46 +42,59 @@ def folder(tmp_path_factory):
         yield write_all(tmp_path_factory.mktemp("tasks"), samples(port))
 
 
-def evaluate(folder, out, *flags):
-    """The episodes by their task's name."""
-    flags = [f"--set=taskset.env={ALLOWED}", "-o", out, *flags]
-    ran = rollmesh("eval", folder, *flags, env=os.environ | HOST)
+def run(command, folder, out, *flags):
+    flags = [f"--set=taskset.env={ALLOWED}", "-o", out, "--json", *flags]
+    ran = rollmesh(command, folder, *flags, env=os.environ | HOST)
     assert ran.returncode in (0, 1), ran.stderr
-    rows = map(json.loads, rollmesh("export", out, "--format=episodes").stdout.splitlines())
-    return {row["task"]["id"]: row for row in rows}
+    return ran
 
 
-def stored(out):
-    return b"".join(path.read_bytes() for path in out.rglob("*") if path.is_file())
-
-
-@pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    return tmp_path_factory.mktemp("runs")
+def episodes(out, *flags):
+    """By their task's name."""
+    lines = rollmesh("export", out, "--format=episodes", *flags).stdout.splitlines()
+    return {row["task"]["id"]: row for row in map(json.loads, lines)}
 
 
 @pytest.fixture(scope="module")
-def solved(folder, runs):
-    return evaluate(folder, runs / "solved", "--engine=solution")
+def out(tmp_path_factory):
+    return tmp_path_factory.mktemp("runs") / "validate"
 
 
 @pytest.fixture(scope="module")
-def idle(folder, runs):
-    return evaluate(folder, runs / "idle", "--engine=idle")
+def validated(folder, out):
+    return run("validate", folder, out)
+
+
+@pytest.fixture(scope="module")
+def solved(validated, out):
+    return episodes(out, "--run=solution")
+
+
+@pytest.fixture(scope="module")
+def idle(validated, out):
+    return episodes(out, "--run=idle")
 
 
 @needs_agents
-async def test_harbor_accepts_every_sample_and_rejects_a_broken_task(tmp_path):
+async def test_harbor_accepts_every_sample_and_rejects_broken_tasks(tmp_path):
     write_all(tmp_path / "tasks", samples())
-    write(tmp_path / "tasks/broken", task() | {"tests/test.sh": None})
+    write(tmp_path / "tasks/no-tests", task() | {"tests/test.sh": None})
+    write(tmp_path / "tasks/misspelt", task(IMAGE + "memory_gb = 1"))
     python = await bundles.installed(Terminus.bundle) / "bin/python"
     argv = [python, "-c", VALIDATE, tmp_path / "tasks"]
-    valid = subprocess.check_output(argv, text=True, env={"HOME": str(tmp_path)})
-    assert sorted(valid.split()) == sorted(NAMES)
+    printed = subprocess.check_output(argv, text=True, env={"HOME": str(tmp_path)})
+    findings = json.loads(printed)
+    assert {name: found for name, found in findings.items() if found and name in NAMES} == {}
+    assert findings["no-tests"] and findings["misspelt"]
 
 
 @needs_docker
 class TestInDocker:
+    def test_validate_finds_no_problem(self, validated):
+        report = json.loads(validated.stdout)
+        assert (report["problems"], report["without_solution"]) == ([], 0)
+        assert report["valid"] == len(NAMES)
+
     def test_each_scores_1_with_its_solution(self, solved):
         assert sorted(solved) == sorted(NAMES)
         wrong = [
@@ -97,19 +115,22 @@ class TestInDocker:
         assert steps(solved["steps"]) == ["first", "second", "third"]
         assert steps(idle["steps"]) == ["first"]
 
-    def test_no_value_of_a_hosts_variable_is_stored_though_it_was_printed(self, solved, runs):
+    def test_no_value_of_a_hosts_variable_is_stored_or_logged(self, validated, solved, out):
         assert "JUDGE=${HARBOR_JUDGE}" in solved["variables"]["traces"][0]["info"]["test_output"]
-        everything = stored(runs / "solved")
+        everything = b"".join(path.read_bytes() for path in out.rglob("*") if path.is_file())
+        everything += (validated.stdout + validated.stderr).encode()
         assert b"GIVEN=${HARBOR_ALLOWED}" in everything
         assert [value for value in HOST.values() if value.encode() in everything] == []
 
-    def test_a_model_gets_the_tools_of_each_transport_and_may_break_one(self, folder, runs, model):
+    def test_a_model_gets_the_tools_of_each_transport_and_may_break_one(
+        self, folder, tmp_path, model
+    ):
         names = ["local_word", "web_word", "old_word", "web_quit", "web_word"]
         replies = [Answer(tool_calls=[(name, "{}")]) for name in names]
         replies += [bash("echo beta > /done"), "Done."]
         model.script = lambda call: replies[call.turn]
         flags = ["--set=taskset.tasks=mcp", "--base-url", model.url]
-        assert evaluate(folder, runs / "tools", *flags)["mcp"]["reward"] == 1
+        assert json.loads(run("eval", folder, tmp_path / "run", *flags).stdout)["reward_mean"] == 1
         results = [text for role, text in model.calls[-1].messages if role == "tool"]
         assert results[:3] == ["alpha", "beta ${HARBOR_ALLOWED}", "gamma"]
         assert all(text.startswith("Error: The tool's server failed") for text in results[3:5])

@@ -158,11 +158,18 @@ class Compose:
             path = (self._context / source).resolve()
             if source.startswith("~") or not path.is_relative_to(self._folder.path):
                 self._refuse("volumes", f"{source} is not among the task's files")
+            elif service == MAIN and self._gives_away(path):
+                self._refuse("volumes", f"{source} would show the agent the tests or the solution")
             elif path.exists():
                 files[target] = self._folder.name_of(path)
             else:
                 self._refuse("volumes", f"{source} does not exist, and no folder is shared")
         return files
+
+    def _gives_away(self, path: Path) -> bool:
+        top = path.relative_to(self._folder.path).parts[:1]
+        is_the_agents = self._context.name == "environment"
+        return is_the_agents and top in ((), ("tests",), ("solution",), ("steps",))
 
     def _health(self, given: compose_file.Health) -> dict[str, Any]:
         test = ["CMD-SHELL", given.test] if isinstance(given.test, str) else given.test or []

@@ -20,8 +20,8 @@ _READABLE = 0o755
 _KILLED = (137, 143)  # as for memory, or by a process that the agent left
 
 
-async def check_image(sandbox: Sandbox, whole: plan.Plan) -> None:
-    """Grading in the agent's sandbox replaces /tests whole, which must lose nothing."""
+async def hide_tests(sandbox: Sandbox, whole: plan.Plan) -> None:
+    """Empties an image's own /tests, which grading here replaces whole. That must lose nothing."""
     shared = [step.grading.tests for step in whole.steps if not step.grading.box]
     listing = await sandbox.exec(["find", TESTS, "!", "-type", "d"], user=moving.root(sandbox))
     if shared and (names := listing.stdout.splitlines()):
@@ -31,6 +31,7 @@ async def check_image(sandbox: Sandbox, whole: plan.Plan) -> None:
                 f"The image has {name}, where the agent could edit it. Move it to the task's "
                 "tests/, since grading uses only those."
             )
+        await moving.renew_folders(sandbox, {TESTS: _READABLE})
 
 
 async def clear(sandbox: Sandbox) -> None:

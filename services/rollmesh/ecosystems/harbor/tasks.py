@@ -56,7 +56,7 @@ class Single(HarborTask):
 
     async def setup(self, sandbox: Sandbox) -> None:
         await starting.start(sandbox, self.plan.box, self.plan)
-        await grading.check_image(sandbox, self.plan)
+        await grading.hide_tests(sandbox, self.plan)
 
     async def finalize(self, trace: Trace, sandbox: Sandbox) -> None:
         given = await grading.grade_in_place(sandbox, self.plan.steps[0], self.plan, trace)
@@ -77,7 +77,7 @@ class Staged(HarborTask):
             sandbox = await held.enter_async_context(agents.sandbox())
             await sandbox.update(network=self.plan.box.network)
             await starting.start(sandbox, self.plan.box, self.plan)
-            await grading.check_image(sandbox, self.plan)
+            await grading.hide_tests(sandbox, self.plan)
             for index, step in enumerate(self.plan.steps):
                 try:
                     traces.append(await self._act(agents, sandbox, index))
