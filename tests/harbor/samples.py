@@ -36,7 +36,7 @@ def samples(port=80):
             passes_if(
                 "grep -q hello /done", "test -f /tests/data/a", "! test -e /tests/data/b.log"
             ),
-            'test -n "$http_proxy" && ! test -e /tests/test.sh && cp /given.txt /done',
+            "! test -e /tests/test.sh && cp /given.txt /done",
             environment__given_txt="hello",
             tests__data__a="",
             tests__data__b_log="",
@@ -53,10 +53,9 @@ def samples(port=80):
         ),
         "old-spellings": task(
             'version = "1.0"\n' + IMAGE + 'memory = "0.5G"\nstorage = "16M"\ncpus = 1.5\n'
-            'allow_internet = false\nworkdir = "/srv"',
+            'allow_internet = true\nworkdir = "/srv"',
             test=passes_if(
                 "test -f /srv/done",
-                'test -z "$http_proxy"',
                 f"test {cgroup('memory.max', 'memory/memory.limit_in_bytes')} = {512 << 20}",
                 f"[[ {cgroup('cpu.max', 'cpu/cpu.cfs_quota_us')} = 150000* ]]",
             ),
@@ -64,8 +63,8 @@ def samples(port=80):
         ),
         "network": task(
             IMAGE
-            + f"""network_mode = "no-network"
-            healthcheck = {{ command = 'test -z "$http_proxy"', retries = 1 }}
+            + f"""allow_internet = false
+            healthcheck = {{ command = '! {agents}', retries = 1 }}
             [agent]
             network_mode = "allowlist"
             allowed_hosts = ["{AGENTS_HOST}"]
@@ -140,7 +139,7 @@ def samples(port=80):
             min_reward = 1
             [[steps]]
             name = "second"
-            agent = { user = "nobody", network_mode = "no-network" }
+            agent = { user = "nobody" }
             healthcheck = { command = "test -f set-up", retries = 1 }
             [[steps]]
             name = "third"
@@ -154,14 +153,11 @@ def samples(port=80):
                 "second",
                 "Make two.",
                 passes_if("test -f one", "grep -qx nobody two"),
-                '! test -e /tests/test.sh -o -e /logs/verifier/reward.txt -o -n "$http_proxy" '
-                "&& id -un > two",
+                "! test -e /tests/test.sh -o -e /logs/verifier/reward.txt && id -un > two",
                 workdir__setup_sh="touch set-up",
             ),
             "steps/third/instruction.md": "Make three.",
-            "steps/third/solution/solve.sh": script(
-                'test $UID = 0 -a -n "$http_proxy" && touch three'
-            ),
+            "steps/third/solution/solve.sh": script("test $UID = 0 && touch three"),
         },
         "compose": task(
             """artifacts = [{ source = "/tmp/evidence", service = "web" }]

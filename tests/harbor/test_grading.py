@@ -159,6 +159,13 @@ class TestInBwrap:
         ended = in_bwrap(files).ended
         assert ([trace.reward for trace in ended.traces], ended.reward) == (rewards, rewards[0])
 
+    @pytest.mark.parametrize(("network", "expected"), [([], "+-+"), (["none"], "---")])
+    def test_each_step_has_its_network_unless_the_run_sets_one(self, in_bwrap, network, expected):
+        files = steps(*['echo 1 > /score; test -n "$http_proxy" && printf + || printf -'] * 3)
+        offline = '"s1"\nagent.network_mode = "no-network"'
+        files["task.toml"] = files["task.toml"].replace('"s1"', offline)
+        assert "".join(in_bwrap(files, sandbox={"network": network}).tool_results) == expected
+
     def test_a_step_without_a_reward_fails_the_episode(self, in_bwrap):
         played = in_bwrap(steps("echo 1 > /score", "rm /score"))
         assert_failed(played, pb.FAILURE_KIND_TASK, pb.PHASE_PLAY, "neither reward.json")

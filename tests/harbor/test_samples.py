@@ -88,6 +88,34 @@ async def test_harbor_accepts_every_sample_and_rejects_broken_tasks(tmp_path):
     assert findings["no-tests"] and findings["misspelt"]
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+@needs_agents
+@needs_docker
+@pytest.mark.parametrize(("agent", "reward"), [("oracle", 1), ("nop", 0)])
+async def test_harbor_itself_lints_the_samples_and_gives_the_same_rewards(tmp_path, agent, reward):
+    if subprocess.run("docker compose version", shell=True, capture_output=True).returncode:
+        pytest.skip("Harbor needs `docker compose`")
+    python = await bundles.installed(Terminus.bundle) / "bin/python"
+    env = {name: value for name, value in os.environ.items() if name.startswith("DOCKER_")}
+    env |= {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "HARBOR_TELEMETRY": "0"}
+    env |= {name: HOST[name] for name in ALLOWED.split(",")}
+
+    def harbor(*arguments):
+        argv = [python, "-m", "harbor.cli.main", *arguments]
+        subprocess.run(argv, env=env, cwd=tmp_path, check=True)
+
+    harbor("lint", "--ignore=shared-verifier", *write_all(tmp_path / "tasks", samples()).iterdir())
+    # To keep a network policy, Harbor would pull an image of its own.
+    harbor("run", "--path=tasks", "--exclude-task-name=network", f"--agent={agent}", "--yes", "-q")
+    results = [json.loads(path.read_text()) for path in tmp_path.glob("jobs/*/*/result.json")]
+    rewards = {
+        each["task_name"]: each["exception_info"] or each["verifier_result"]["rewards"]["reward"]
+        for each in results
+    }
+    assert rewards == dict.fromkeys(set(NAMES) - {"network"}, reward)
+
+
 @needs_docker
 class TestInDocker:
     def test_validate_finds_no_problem(self, validated):
