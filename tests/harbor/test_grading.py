@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rollmesh import v1 as pb
-from tests.harbor.samples import COMPOSE, FROM
+from tests.harbor.samples import COMPOSE, FROM, MCP_SERVER
 from tests.harbor.support import IMAGE, passes_if, script, task, write
 from tests.support.runs import Played, assert_failed, assert_scored
 from tests.support.sandboxes import BUSYBOX, needs_bwrap, needs_docker
@@ -166,6 +166,12 @@ class TestInBwrap:
         files["task.toml"] = files["task.toml"].replace('"s1"', offline)
         assert "".join(in_bwrap(files, sandbox={"network": network}).tool_results) == expected
 
+    def test_an_agent_that_destroys_its_sandbox_gets_the_floor_from_a_separate_verifier(
+        self, in_bwrap
+    ):
+        played = in_bwrap(task('[verifier]\nenvironment_mode = "separate"', doing("rmdir /app")))
+        assert (played.ended.reward, played.scores["play"].floored) == (0, True)
+
     def test_a_step_without_a_reward_fails_the_episode(self, in_bwrap):
         played = in_bwrap(steps("echo 1 > /score", "rm /score"))
         assert_failed(played, pb.FAILURE_KIND_TASK, pb.PHASE_PLAY, "neither reward.json")
@@ -199,6 +205,16 @@ class TestInDocker:
         played = play(files)
         assert played.tool_results == ["[no output]"]
         assert_scored(played, 1)
+
+    @pytest.mark.slow
+    def test_an_agent_that_kills_an_mcp_server_spoils_the_next_step(self, play):
+        toml = '[[environment.mcp_servers]]\nname = "s"\nurl = "http://localhost:80/events"\n'
+        files = steps("echo 1 > /score; pkill -x python3", "true", toml=toml)
+        files["environment/server.py"] = MCP_SERVER
+        files["environment/Dockerfile"] = FROM + "COPY server.py /\nENTRYPOINT python3 server.py 80"
+        played = play(files)
+        assert played.ended.reward == 0.5
+        assert "Connection refused" in played.info["floored"]
 
     def test_an_agent_that_removes_bash_is_scored(self, play):
         played = play(task(instruction=doing("rm $(type -ap bash)")))

@@ -126,6 +126,7 @@ REFUSED = [
     (task("[environment"), "not valid TOML"),
     (task(""), "neither docker_image nor environment/Dockerfile"),
     (task(instruction=None), "instruction.md is missing"),
+    (task(instruction="# canary\n \n"), "instruction.md is empty"),
     (task(instruction="é".encode("utf-16")), "not UTF-8"),
     (task() | {"tests/.harborignore": "*.sh"}, "tests/test.sh is missing"),
     (task(IMAGE + 'os = "windows"'), "environment.os is 'windows'"),
@@ -199,6 +200,13 @@ def test_a_variable_may_have_another_name_on_the_host(tmp_path):
     assert fill_all(plan.steps[0].grading.env) == {"KEY": SECRET}
     assert plan.servers[0].headers == {"A": "Bearer ${HARBOR_ALLOWED}"}
     assert plan.secrets == ["HARBOR_ALLOWED"]
+
+
+def test_a_variable_that_only_the_solution_asks_for_is_a_secret_too(tmp_path):
+    files = task(IMAGE + '[solution.env]\nA = "${HARBOR_ALLOWED}"\nB = "${HARBOR_WITHHELD}"')
+    assert load(tmp_path, files).artifacts == ["/logs/artifacts"]
+    read = load(tmp_path, files, env=["HARBOR_ALLOWED"])
+    assert (read.plan.secrets, read.artifacts) == (["HARBOR_ALLOWED"], [])
 
 
 def test_a_value_in_place_of_a_name_is_refused_and_not_repeated(tmp_path):

@@ -162,3 +162,19 @@ class TestInDocker:
         results = [text for role, text in model.calls[-1].messages if role == "tool"]
         assert results[:3] == ["alpha", "beta ${HARBOR_ALLOWED}", "gamma"]
         assert all(text.startswith("Error: The tool's server failed") for text in results[3:5])
+
+    @pytest.mark.slow
+    @needs_agents
+    def test_a_real_agent_plays_each_step_as_its_user(self, folder, tmp_path, model):
+        commands = {"one": "touch one", "two": "id -un > two", "three": "touch three"}
+
+        def terminus(call):
+            (command,) = (it for name, it in commands.items() if f"Make {name}." in call.prompt)
+            keys = [{"keystrokes": f"{command}\n", "duration": 2}]
+            return json.dumps({"analysis": "", "plan": "", "commands": keys, "task_complete": True})
+
+        model.script = terminus
+        flags = ["--harness=terminus-2", "--set=sandbox.network=none", "--base-url", model.url]
+        run("eval", folder, tmp_path / "run", "--set=taskset.tasks=steps", *flags)
+        row = episodes(tmp_path / "run")["steps"]
+        assert (row.get("failure"), row["reward"], len(row["traces"])) == (None, 1, 3)

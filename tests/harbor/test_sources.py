@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import subprocess
 import tarfile
 from hashlib import sha256
@@ -146,6 +147,18 @@ def test_a_pointer_to_a_large_file_is_never_passed_off_as_the_file(tmp_path):
         git(folder, *command)
     with pytest.raises(InputError, match=r"data\.bin"):
         harbor(folder.as_uri())
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is not installed")
+def test_a_large_file_is_fetched(tmp_path):
+    folder = write(tmp_path / "large", {".gitattributes": "*.bin filter=lfs"})
+    write(folder / "a", task(tests__data_bin="large"))
+    for command in ("init -q", "lfs install --local", "add .", "commit -qm a"):
+        git(folder, *command.split())
+    assert git(folder, "show", "HEAD:a/tests/data.bin").startswith("version")
+    (read,) = harbor(folder.as_uri())
+    assert Path(read.plan.folder, "tests/data.bin").read_text() == "large"
 
 
 def test_a_registry_gives_the_version_that_is_named_or_its_newest(server, repository, tmp_path):

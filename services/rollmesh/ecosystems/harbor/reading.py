@@ -44,6 +44,7 @@ class _Reader:
         only = config.Step.model_construct(name="", verifier=given.verifier)
         servers = self._servers()
         steps = steps or [self._step(only, "")]
+        self._variables.note(given.solution.env)
         whole = plan.Plan(
             folder=str(self._folder.path),
             box=self._box,
@@ -66,9 +67,11 @@ class _Reader:
         folder.select([workdir] * has_workdir)
         if not (folder / solution).is_dir():
             solution = "solution"
+        if not (instruction := _without_canary(folder.text(f"{prefix}instruction.md"))):
+            raise InputError(f"{prefix}instruction.md is empty.")
         return plan.Step(
             name=step.name,
-            instruction=_without_canary(folder.text(f"{prefix}instruction.md")),
+            instruction=instruction,
             seconds=step.agent.timeout_sec or usual.timeout_sec,
             user=step.agent.user or usual.user or self._box.services[MAIN].user,
             network=_checked(step.agent.network or usual.network or self._box.network),

@@ -7,6 +7,7 @@ import os
 import time
 from contextlib import AsyncExitStack
 from typing import Any
+from urllib.parse import urlsplit
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import Failed
@@ -14,6 +15,7 @@ from rollmesh.core.masking import Mask
 from rollmesh.core.mcp_server import McpServer
 from rollmesh.core.tools import LiveTool
 from rollmesh.ecosystems.harbor import plan
+from rollmesh.ecosystems.harbor.starting import Spoiled
 from rollmesh.rpc.sandbox import Sandbox
 from rollmesh.taskset.mcp_client import Connection, connect
 
@@ -39,8 +41,11 @@ async def _connect(server: McpServer, sandbox: Sandbox, held: AsyncExitStack) ->
         try:
             return await held.enter_async_context(connect(server, sandbox))
         except Failed as failed:
-            if "Connection refused" not in str(failed) or time.monotonic() > give_up_at:
+            is_within = urlsplit(server.url or "").hostname in sandbox.hostnames
+            if failed.kind != pb.FAILURE_KIND_TASK or not is_within:
                 raise
+            if "Connection refused" not in str(failed) or time.monotonic() > give_up_at:
+                raise Spoiled(str(failed)) from None
         await asyncio.sleep(0.5)
 
 

@@ -23,8 +23,8 @@ _SETTLE_SECONDS = 1.0
 _DOCKERS_HEALTH = {"Interval": 30e9, "Timeout": 30e9, "StartPeriod": 0, "Retries": 3}
 
 
-class NotReady(InputError):
-    """A command that readies the environment has failed."""
+class Spoiled(InputError):
+    """A step cannot begin. After the first, it builds on what the agent did."""
 
 
 def tail(output: str) -> str:
@@ -44,13 +44,15 @@ async def start(sandbox: Sandbox, box: plan.Box, whole: plan.Plan) -> None:
         await _check_storage(sandbox, box.storage_mb)
         await moving.renew_folders(sandbox, dict.fromkeys(_LOG_FOLDERS, OPEN_TO_ALL))
         await _Services(sandbox, box, Folder(whole.folder)).start_all()
-        await _check_health(sandbox, box.health, box.services[MAIN].user or sandbox.image.user)
+        user = box.services[MAIN].user or sandbox.image.user
+        if problem := await _unhealthy(sandbox, box.health, user):
+            raise InputError(problem)
     except SandboxDied as error:  # no agent has been here yet
         raise InputError(f"The environment did not start. {error}") from None
 
 
 async def prepare(sandbox: Sandbox, step: plan.Step, whole: plan.Plan) -> None:
-    """Raises NotReady."""
+    """Raises Spoiled."""
     await sandbox.update(user=step.user or sandbox.image.user)
     if step.workdir:
         selected = await asyncio.to_thread(Folder(whole.folder).select, [step.workdir])
@@ -58,8 +60,9 @@ async def prepare(sandbox: Sandbox, step: plan.Step, whole: plan.Plan) -> None:
         if "setup.sh" in selected:
             script = posixpath.join(sandbox.workdir, "setup.sh")
             if not (ran := await sandbox.exec(["bash", script], merge_stderr=True)).ok:
-                raise NotReady(f"The setup.sh of {step.name!r} {_ending(ran)}")
-    await _check_health(sandbox, step.health, "")
+                raise Spoiled(f"The setup.sh of {step.name!r} {_ending(ran)}")
+    if problem := await _unhealthy(sandbox, step.health, ""):
+        raise Spoiled(problem)
 
 
 class _Services:
@@ -114,13 +117,13 @@ class _Services:
         return await moving.put(box, {name: path}, folder)
 
     async def _is_running(self, name: str) -> bool:
-        """Raises NotReady if it has failed."""
+        """Raises InputError if it has failed."""
         if name not in self._numbers:
             return False
         state = await moving.service_of(self._sandbox, name).poll(self._numbers[name])
         if state.exit_code:
             ended = f"exited with code {state.exit_code}: {tail(state.output)}"
-            raise NotReady(f"The service {name!r} {ended}")
+            raise InputError(f"The service {name!r} {ended}")
         if state.exit_code == 0:
             del self._numbers[name]
         return name in self._numbers
@@ -140,7 +143,7 @@ class _Services:
             if (ran := await _probe(box, argv, user, health["Timeout"] / 1e9)).ok:
                 return
             if is_last:
-                raise NotReady(f"The health check of the service {name!r} {_ending(ran)}")
+                raise InputError(f"The health check of the service {name!r} {_ending(ran)}")
             await asyncio.sleep(_POLL_SECONDS)
 
 
@@ -152,18 +155,19 @@ def _argv(box: Sandbox, service: plan.Service) -> list[str]:
     return [*box.image.entrypoint, *command]
 
 
-async def _check_health(sandbox: Sandbox, check: Healthcheck | None, user: str) -> None:
+async def _unhealthy(sandbox: Sandbox, check: Healthcheck | None, user: str) -> str:
+    """Waits for the check to pass. If it does not, says how it failed."""
     began, failures = time.monotonic(), 0
     while check:
         is_starting = time.monotonic() - began < check.start_period_sec
-        if (
-            ran := await _probe(sandbox, ["bash", "-c", check.command], user, check.timeout_sec)
-        ).ok:
-            return
+        ran = await _probe(sandbox, ["bash", "-c", check.command], user, check.timeout_sec)
+        if ran.ok:
+            break
         failures += not is_starting
         if not is_starting and failures >= check.retries:
-            raise NotReady(f"The health check `{check.command:.200}` {_ending(ran)}")
+            return f"The health check `{check.command:.200}` {_ending(ran)}"
         await asyncio.sleep(check.start_interval_sec if is_starting else check.interval_sec)
+    return ""
 
 
 async def _check_storage(sandbox: Sandbox, megabytes: int) -> None:

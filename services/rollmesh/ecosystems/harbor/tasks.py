@@ -1,7 +1,6 @@
 """The two kinds of Harbor task: one that a single sandbox sees through, and one that needs more."""
 
 import asyncio
-import os
 from contextlib import AsyncExitStack, ExitStack
 from typing import Any
 
@@ -37,7 +36,6 @@ class HarborTask(Task):
         if not step.solution:
             raise InputError(f"The task {self.id!r} has no solution/solve.sh.")
         env = fill_all(variables.table(self.plan.solution_env, "solution.env"))
-        await sandbox.update(secrets={name: os.environ[name] for name in variables.used})
         files = await asyncio.to_thread(
             Folder(self.plan.folder).select, [step.solution], ignoring=True
         )
@@ -82,7 +80,7 @@ class Staged(HarborTask):
                 try:
                     traces.append(await self._act(agents, sandbox, index))
                     results.append(await self._grade(agents, sandbox, step, traces[-1], held))
-                except (SandboxDied, SandboxOverran, _Spoiled) as error:
+                except (SandboxDied, SandboxOverran, starting.Spoiled) as error:
                     if not traces:
                         raise InputError(str(error)) from None
                     traces[-1].info["floored"] = explain(error)
@@ -103,10 +101,7 @@ class Staged(HarborTask):
         if index:
             await grading.clear(sandbox)
             await sandbox.update(network=self.plan.box.network)
-        try:
-            await starting.prepare(sandbox, step, self.plan)
-        except starting.NotReady as error:
-            raise _Spoiled(str(error)) from None
+        await starting.prepare(sandbox, step, self.plan)
         await sandbox.update(network=step.network)
         async with AsyncExitStack() as connections:
             tools = []
@@ -130,10 +125,6 @@ class Staged(HarborTask):
             async with agents.sandbox(VerifierBox(**box.task_fields), unattended=True) as apart:
                 await starting.start(apart, box, self.plan)
                 return await grading.grade_apart(apart, step.grading, self.plan, trace, parcels)
-
-
-class _Spoiled(InputError):
-    """A step cannot begin. After the first, it builds on what the agent did."""
 
 
 def make(name: str, whole: plan.Plan, servers: list[McpServer], metadata: dict[str, Any]) -> Task:

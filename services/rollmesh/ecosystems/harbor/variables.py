@@ -77,6 +77,11 @@ class Variables:
                 templates[key] = quote(self._default(match, where))
         return templates
 
+    def note(self, env: Mapping[str, str]) -> None:
+        """Counts those of a table that is filled in later, if at all, as used."""
+        names = (match[1] for value in env.values() if (match := _WHOLE.fullmatch(value)))
+        self.used.update(self._sources[name] for name in names if name in self._sources)
+
     def header(self, value: str, where: str) -> str:
         """In the syntax of McpServer, which has no escape."""
         text = _EMBEDDED.sub(lambda m: self._host(m[1], where) or self._default(m, where), value)
