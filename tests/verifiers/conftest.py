@@ -20,6 +20,7 @@ from tests.verifiers.support import CACHE, OFFLINE, PACKAGES, THE_THREE
 @pytest.fixture(scope="session")
 def package():
     """Pinned and installed, so that nothing after it needs a registry."""
+    pytest.importorskip("uv")
     if subprocess.run([sys.executable, network.__file__], capture_output=True).returncode:
         pytest.skip("verifiers is run only with no route out, which needs a network namespace")
     # Named for its content, so that test processes and later runs share one environment.
@@ -37,18 +38,18 @@ def package():
 
 
 class OfflineCluster(clusters.Cluster):
-    """The package's code runs in the taskset service, which the others reach by a Unix socket."""
+    """Only the coordinator, which runs no package's code, can reach anything but a Unix socket."""
 
     def start(self, *names):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(clusters, "ROLLMESH", [*OFFLINE, *clusters.ROLLMESH])
-            super().start("taskset")
-        super().start(*(name for name in names if name != "taskset"))
+            super().start(*(name for name in names if name != "coordinator"))
+        super().start(*(name for name in names if name == "coordinator"))
 
 
 @pytest.fixture(scope="session")
 def offline_cluster(private_token, package):
-    with OfflineCluster() as cluster:
+    with OfflineCluster(env={"UV_OFFLINE": "1"}) as cluster:
         yield cluster
 
 

@@ -5,7 +5,7 @@ import sys
 
 from benchmarks.network import go_offline
 
-KEPT = ("PATH", "HOME", "XDG_CACHE_HOME", "ROLLMESH_TOKEN_FILE")
+KEPT = ("PATH", "HOME", "XDG_CACHE_HOME", "ROLLMESH_TOKEN_FILE", "UV_CACHE_DIR", "UV_OFFLINE")
 
 if __name__ == "__main__":
     assert go_offline()

@@ -154,9 +154,10 @@ def test_hooks_that_a_run_plugs_in_are_refused(new_run):
 
 
 @pytest.mark.slow
-def test_a_folder_is_evaluated_from_the_command_line(model, tmp_path):
+def test_a_folder_is_evaluated_from_the_command_line(offline_cluster, model, tmp_path):
     model.script = script
     flags = ["--base-url", model.url, "--set", "taskset.env.taskset.num_tasks=2", "--json"]
+    flags += ["--server", offline_cluster.address("coordinator")]
     ran = rollmesh("eval", "verifiers:boxed_sums", *flags, "-o", tmp_path / "run", cwd=PACKAGES)
     assert ran.returncode == 0, ran.stderr
     assert json.loads(ran.stdout)["reward_mean"] == pytest.approx(0.6)

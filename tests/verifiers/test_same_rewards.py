@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.workspace import PEER_SOURCE, ROOT
+from benchmarks.workspace import ROOT
 from rollmesh import v1 as pb
 from rollmesh.workers import environments
 from tests.support.sandboxes import needs_agents
@@ -35,17 +35,21 @@ CASES = {
 
 @pytest.fixture(scope="session")
 def under_verifiers(package, tmp_path_factory):
-    from uv import find_uv_bin
-
+    uv = pytest.importorskip("uv").find_uv_bin()
     environment = environments.installed(package.environment(""))
     home = tmp_path_factory.mktemp("home")
     (home / ".local/bin").mkdir(parents=True)
-    (home / ".local/bin/uv").symlink_to(find_uv_bin())
+    (home / ".local/bin/uv").symlink_to(uv)
     left_out = ("XDG_CACHE_HOME", "PYTHONDONTWRITEBYTECODE")
     variables = {name: value for name, value in os.environ.items() if name not in left_out}
     variables |= {"HOME": str(home), "UV_PYTHON": str(Path(sys.executable).resolve())}
-    installing = [environment / "bin/python", PEER_SOURCE / "install_agent.py"]
-    subprocess.run(installing, env=variables, check=True)
+    downloads = subprocess.check_output([uv, "cache", "dir", "--color=never"], text=True)
+    variables["UV_CACHE_DIR"] = downloads.strip()
+    # It would install what its agent imports in mid-run, where it has no route out.
+    argv = [*OFFLINE, environment / "bin/python", Path(__file__).with_name("write_agent.py")]
+    agent = subprocess.check_output(argv, env=variables, cwd=ROOT, text=True).strip()
+    for verb in ("lock", "sync"):
+        subprocess.run([uv, verb, "-q", "--no-config", "--script", agent], env=variables, check=True)
 
     def run(module, seats, folder):
         env = {name: seat | {"runtime": {"type": "subprocess"}} for name, seat in seats.items()}

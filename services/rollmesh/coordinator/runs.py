@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.config import Prepared, differences, prepare
+from rollmesh.coordinator.config import Prepared, differences, keep_pins, prepare
 from rollmesh.coordinator.feed import feed
 from rollmesh.coordinator.ledger import Ledger, is_idle
 from rollmesh.coordinator.loading import load_engine
@@ -58,6 +58,7 @@ class Runs:
             except NotFound:
                 run = None
             if run is not None:
+                keep_pins(config, run.state.config)
                 for model, stored in _same_models(config, run.state.config):
                     keep_choice(model, stored)
             prepared = await prepare(config, self._services, is_new=run is None)
