@@ -38,7 +38,7 @@ def test_nothing_else_is_taken_for_a_package(id):
     ("given", "text"),
     [
         (plugin("verifiers:my-env"), "Say where 'my-env' comes from"),
-        (plugin("verifiers"), "A package is named by"),
+        (plugin("verifiers"), "Name the package"),
         (plugin("pip:./missing"), "a folder or wheel that exists"),
         (plugin("pip:--index-url=https://a.test"), "A package is named by"),
         (plugin("pip:a --index-url https://a.test"), "A package is named by"),

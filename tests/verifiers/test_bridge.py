@@ -7,13 +7,14 @@ from rollmesh.core.errors import InputError
 from tests.support.cluster import eventually, rollmesh
 from tests.support.runs import assert_failed, assert_scored
 from tests.support.sandboxes import needs_agents, needs_bwrap
-from tests.verifiers.script import script
+from tests.verifiers.script import script, use
 from tests.verifiers.support import PACKAGES, play_through
 
 pytestmark = needs_agents
 
 BASH = {"agent": {"harness": {"id": "bash"}}}
 COPY = "$ cp copy.txt answer.txt"
+DESTROY = '$ rm -rf "$PWD"\n$ true'
 
 
 def odd(kind, *rows, **env):
@@ -32,9 +33,26 @@ def test_setup_the_agent_and_rewards_share_a_sandbox(new_run):
 
 
 def test_an_env_lends_one_sandbox_to_two_agents(new_run):
-    env = odd("Script", f"{COPY}\nDone.", shared=True, **BASH)
-    (played,) = play_through(new_run("oddities", env, runtime="subprocess"))
+    right = f"{COPY}\n$ echo $GREETING | wc -c\nDone."
+    env = odd("Script", right, f"{DESTROY}\nDone.", shared=True, **BASH)
+    played, wrecked = play_through(new_run("oddities", env, runtime="subprocess"))
     assert [trace.reward for trace in played.ended.traces] == [1, 1], played.ended.failure
+    assert played.tool_results[-1].strip() == "20"
+    assert_scored(wrecked, 0, "sandbox_died")
+
+
+@needs_bwrap
+def test_their_isolated_verifier_gets_only_the_artifacts(new_run):
+    prompt = "$ touch answer.txt other.txt\nDone."
+    row = {"prompt": prompt, "artifacts": [{"source": "answer.txt"}]}
+    env = odd("Delivered", row, id="isolated-verifier", verifier={"retries": 0}, **BASH)
+    assert_scored(*play_through(new_run("oddities", env, runtime="bwrap")), 1)
+
+
+def test_a_task_that_needs_a_container_is_not_given_the_host(new_run, model):
+    (played,) = play_through(new_run("oddities", odd("Contained", "a"), runtime="subprocess"))
+    assert_failed(played, pb.FAILURE_KIND_TASK, pb.PHASE_PLAY, "Contained, which needs a container")
+    assert not model.calls
 
 
 def test_a_check_that_the_agent_made_endless_is_scored(new_run):
@@ -44,10 +62,9 @@ def test_a_check_that_the_agent_made_endless_is_scored(new_run):
     assert played.info["floored"] == "scoring_timeout"
 
 
-@needs_bwrap
 def test_an_agent_that_destroys_its_sandbox_is_scored(new_run):
-    env = odd("Script", f"{COPY}\n$ kill -9 -1 $PPID\nDone.", **BASH)
-    (played,) = play_through(new_run("oddities", env, runtime="bwrap"))
+    env = odd("Script", f"{COPY}\n{DESTROY}\nDone.", **BASH)
+    (played,) = play_through(new_run("oddities", env, runtime="subprocess"))
     assert_scored(played, 0, "sandbox_died")
     assert played.info["floored"] == "sandbox_died"
 
@@ -61,24 +78,70 @@ def test_a_task_that_is_more_than_its_data_is_one_object_for_its_episode(new_run
     assert [len(group.samples) for group in run.groups(until_idle=True)] == [1, 1]
 
 
-def test_a_fault_fails_the_episode_even_if_the_package_hides_it(new_run):
-    faults = {
-        "raise": "oddities/__init__.py:",
+def assert_all_fail(run, texts):
+    """The task after those must still be scored."""
+    *failed, fine = play_through(run)
+    for played, text in zip(failed, texts, strict=True):
+        assert_failed(played, pb.FAILURE_KIND_TASK, played.ended.failure.phase, text)
+    assert_scored(fine, 1)
+
+
+def test_a_crash_in_any_hook_fails_the_episode_even_if_the_env_hides_it(new_run):
+    places = ("setup", "request", "response", "finalize", "metric", "reward")
+    faults = {place: f"broken {place}" for place in (*places, "Env.run", "Env.finalize")} | {
+        "stop": "@stop must return bool",
         "nan": "The reward 'score_it' is nan",
+        "none": "NoneType",
+        "cancel": "CancelledError",
+    }
+    assert_all_fail(new_run("oddities", odd("Broken", *faults, "fine")), faults.values())
+
+
+def test_a_reward_that_overruns_by_itself_fails_the_episode(new_run):
+    slow = {"prompt": "slow", "timeout": {"scoring": 0.1}}
+    (late,) = play_through(new_run("oddities", odd("Broken", slow)))
+    assert_failed(late, pb.FAILURE_KIND_TIMEOUT, pb.PHASE_PLAY, "The scoring of Broken ran out")
+
+
+def test_a_hosted_default_fails_the_episode_even_if_the_package_catches_the_refusal(new_run):
+    faults = {
         "hosted model": "hosted models, which its EvalClientConfig asks for",
+        "hosted judge": "hosted models, which its DecisionJudgeConfig asks for",
         "hosted runtime": "a 'prime' runtime",
+        "tunnel": "a tunnel",
         "own agent": "an agent that its code makes",
         "judge": "Set taskset.judged=true",
     }
-    slow = {"prompt": "slow", "timeout": {"scoring": 0.1}}
-    *failed, stop, late, fine = play_through(
-        new_run("oddities", odd("Broken", *faults, "stop", slow, "fine"))
-    )
-    for played, text in zip(failed, faults.values(), strict=True):
-        assert_failed(played, pb.FAILURE_KIND_TASK, pb.PHASE_PLAY, text)
-    assert_failed(stop, pb.FAILURE_KIND_TASK, pb.PHASE_AGENT, "@stop must return bool")
-    assert_failed(late, pb.FAILURE_KIND_TIMEOUT, pb.PHASE_PLAY, "The scoring of Broken ran out")
+    assert_all_fail(new_run("oddities", odd("Broken", *faults, "fine")), faults.values())
+
+
+@pytest.mark.slow
+def test_a_reward_that_ends_its_process_fails_only_its_own_episode(new_run):
+    ended, fine = play_through(new_run("oddities", odd("Broken", "exit", "fine")))
+    assert_failed(ended, pb.FAILURE_KIND_CRASH, pb.PHASE_PLAY)
     assert_scored(fine, 1)
+
+
+@pytest.mark.parametrize(
+    ("fault", "text"),
+    [
+        pytest.param("start", "OSError: no database", marks=pytest.mark.slow),
+        pytest.param("exit", "The tool server Shaky ended with status 3", marks=pytest.mark.slow),
+        ("hosted", "cannot give a tool server verifiers' hosted models"),
+    ],
+)
+def test_a_tool_server_that_ends_fails_the_episode(new_run, model, fault, text):
+    model.script = lambda call: "Done." if call.turn else use("shaky_poke", how=fault)
+    (played,) = play_through(new_run("oddities", odd("Tooled", fault)))
+    assert_failed(played, pb.FAILURE_KIND_TASK, played.ended.failure.phase, text)
+
+
+def test_loading_takes_settings_as_text_and_keeps_their_keys(new_run):
+    rows = json.dumps([{"prompt": "a"}, {"prompt": "b"}])
+    tasks = list(new_run("oddities", {"taskset": {"rows": rows}}).tasks())
+    assert [task.prompt[0].content for task in tasks] == ["a", "b"]
+    again = next(new_run("oddities", odd("Broken", "a", "c")).tasks())
+    assert again.key == tasks[0].key != tasks[1].key
 
 
 def test_their_judges_ask_the_runs_judge(new_run, model):
@@ -139,6 +202,7 @@ def test_a_cancelled_episode_lets_go_and_the_env_is_stopped(new_run, model, tmp_
         ("corner_shop", {"taskset": {"task": {"tools": {"colocated": True}}}}, "server Till"),
         ("corner_shop", {"taskset": {"catalog": {"runtime": {"type": "modal"}}}}, "'modal'"),
         ("oddities", odd("Broken", {"prompt": "a", "agent_user": "b"}), "`agent_user`"),
+        ("oddities", odd("Nonesuch", "a"), "KeyError: 'Nonesuch'"),
         ("nonesuch", {}, "no module 'nonesuch'"),
     ],
 )
@@ -161,3 +225,5 @@ def test_a_folder_is_evaluated_from_the_command_line(offline_cluster, model, tmp
     ran = rollmesh("eval", "verifiers:boxed_sums", *flags, "-o", tmp_path / "run", cwd=PACKAGES)
     assert ran.returncode == 0, ran.stderr
     assert json.loads(ran.stdout)["reward_mean"] == pytest.approx(0.6)
+    again = rollmesh("eval", "--resume", "-o", tmp_path / "run", "--json")
+    assert (json.loads(again.stdout)["scored"], len(model.calls)) == (2, 2), again.stderr

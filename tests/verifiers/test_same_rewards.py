@@ -49,7 +49,9 @@ def under_verifiers(package, tmp_path_factory):
     argv = [*OFFLINE, environment / "bin/python", Path(__file__).with_name("write_agent.py")]
     agent = subprocess.check_output(argv, env=variables, cwd=ROOT, text=True).strip()
     for verb in ("lock", "sync"):
-        subprocess.run([uv, verb, "-q", "--no-config", "--script", agent], env=variables, check=True)
+        subprocess.run(
+            [uv, verb, "-q", "--no-config", "--script", agent], env=variables, check=True
+        )
 
     def run(module, seats, folder):
         env = {name: seat | {"runtime": {"type": "subprocess"}} for name, seat in seats.items()}

@@ -16,7 +16,7 @@ from rollmesh.coordinator.model import Model
 from rollmesh.coordinator.services import Services
 from rollmesh.coordinator.tasks import PATIENCE_SECONDS, RowChecker, refusing_on_failure
 from rollmesh.coordinator.workbench import Workbench, Workshop
-from rollmesh.core import groups, settings
+from rollmesh.core import groups, packages, settings
 from rollmesh.core.background import running
 from rollmesh.core.errors import Failed, InputError, NotReady
 from rollmesh.core.hooks import SCORING_KINDS
@@ -35,7 +35,7 @@ class Rescoring:
         if request.taskset and config.mix:
             raise InputError("The tasksets of a mix cannot move. Put them back where they were.")
         if request.taskset:
-            config.taskset.id = request.taskset
+            packages.rename(config.taskset, request.taskset)
         if request.HasField("runtime"):
             config.runtime.CopyFrom(request.runtime)
         if request.HasField("concurrency"):

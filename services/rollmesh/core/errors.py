@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import os
 import sysconfig
 import traceback
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from typing import ClassVar
 from rollmesh import v1 as pb
 
 MAX_MESSAGE_CHARS = 4000
+IN_A_PACKAGES_ENVIRONMENT = "ROLLMESH_PACKAGE_ENVIRONMENT"
 _LIBRARY_FOLDERS = (
     "<",  # frozen and generated modules
     str(Path(__file__).parent.parent) + "/",
@@ -119,7 +121,10 @@ def explain(error: BaseException) -> str:
     if isinstance(error, RollmeshError):
         text = str(error)
     elif isinstance(error, ModuleNotFoundError):
-        text = f"The package {error.name!r} is missing. Install it where rollmesh runs."
+        fix = "Install it where rollmesh runs."
+        if IN_A_PACKAGES_ENVIRONMENT in os.environ:
+            fix = "Add it to the dependencies of the taskset's package."
+        text = f"The package {error.name!r} is missing. {fix}"
     else:
         text = f"{type(error).__name__}: {error}"
     frames = traceback.extract_tb(error.__traceback__)

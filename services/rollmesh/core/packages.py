@@ -87,6 +87,8 @@ def package_of(plugin: pb.Plugin) -> Package:
     if named and without_secrets(named) != package.source:
         package.lock = []
     package.source = named or package.source
+    if head == VERIFIERS and not package.source:
+        raise InputError(f"Name the package, as in {VERIFIERS}:./my-env or {VERIFIERS}:pip:my-env.")
     if head == VERIFIERS and re.fullmatch(r"[\w.-]+", rest) and not package.index:
         raise InputError(
             f"Say where {rest!r} comes from: set taskset.package.index, or write {VERIFIERS}: and "
@@ -102,6 +104,15 @@ def keep_lock(given: pb.Plugin, stored: pb.Plugin) -> None:
         package.source, package.lock = before.source, before.lock
         settings = json.loads(split_settings(given)[0]) | {TABLE: package.model_dump()}
         given.settings_json = json.dumps(settings)
+
+
+def rename(plugin: pb.Plugin, id: str) -> None:
+    """For a taskset that has moved. A package's name is looked up afresh."""
+    own, table = split_settings(plugin)
+    if table and is_packaged(id):
+        package = package_of(plugin).model_copy(update={"lock": []})
+        own = json.dumps(json.loads(own) | {TABLE: package.model_dump()})
+    plugin.id, plugin.settings_json = id, own
 
 
 def without_secrets(text: str) -> str:

@@ -89,7 +89,9 @@ class _Review:
         try:
             result = await self._caller.call(hook, subject=subject)
         except StopAs as stop:
-            self._note(replace(hook, name=str(stop)), pb.INTERVENTION_KIND_STOP, position, about, None)
+            self._note(
+                replace(hook, name=str(stop)), pb.INTERVENTION_KIND_STOP, position, about, None
+            )
             raise _Stop from None
         if hook.kind == pb.HOOK_KIND_STOP and isinstance(result, str):
             raise _misuse(hook, f"must return true or false, not the text {result!r:.80}.")

@@ -64,7 +64,9 @@ def _wheel_of(path: Path, uv: Installer) -> Path:
     if not path.exists():
         raise InputError(f"There is no {path} where the taskset service runs.")
     if path.suffix != ".whl":
-        uv.run("build", "--wheel", f"--python={sys.executable}", "--out-dir=.", *uv.index, str(path))
+        uv.run(
+            "build", "--wheel", f"--python={sys.executable}", "--out-dir=.", *uv.index, str(path)
+        )
         (path,) = uv.folder.glob("*.whl")
     try:
         with zipfile.ZipFile(path) as wheel:  # its bytes would hold the time of the build

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from rollmesh.core.errors import IN_A_PACKAGES_ENVIRONMENT
 from rollmesh.workers import wire
 
 
@@ -88,4 +89,4 @@ def _variables_in(environment: Path) -> dict[str, str]:
     left_out = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
     path = f"{environment}/bin:{os.environ.get('PATH', os.defpath)}"
     kept = {name: value for name, value in os.environ.items() if name not in left_out}
-    return kept | {"PATH": path, "VIRTUAL_ENV": str(environment)}
+    return kept | {"PATH": path, "VIRTUAL_ENV": str(environment), IN_A_PACKAGES_ENVIRONMENT: "1"}

@@ -15,7 +15,7 @@ from rollmesh.core import plugins
 from rollmesh.core.packages import VERIFIERS
 
 CODE = Path(__file__).resolve().parent.parent
-_A_WORKER_NEEDS = {"grpcio", "protobuf", "pydantic", "uvloop"}
+_A_WORKER_NEEDS = {"docker", "grpcio", "protobuf", "pydantic", "uvloop"}
 _NAME = re.compile(r"[\w.-]+")
 
 

@@ -12,6 +12,7 @@ from verifiers.v1.harnesses.utils.mcp import call_mcp, connect_mcp
 import rollmesh as rm
 from rollmesh import v1 as pb
 from rollmesh.core.messages import message_from_dict
+from rollmesh.ecosystems.verifiers import tool_servers
 from rollmesh.ecosystems.verifiers.mirror import Mirror
 from rollmesh.ecosystems.verifiers.part import Part, Watch, WatchedPart
 from rollmesh.ecosystems.verifiers.runtime import sandbox_fields
@@ -26,7 +27,6 @@ class Seating(vf.Harness):
 
     def __init__(self, config: Any, *, has_user: bool, turns: int | None, seconds: float | None):
         super().__init__(config)
-        self.has_begun = False
         self._has_user, self._turns = has_user, turns
         self._limits = {k: v for k, v in (("turns", turns), ("seconds", seconds)) if v}
         self._stage, self._servers = current.get(), AsyncExitStack()
@@ -50,20 +50,30 @@ class Seating(vf.Harness):
         **unused: Any,
     ) -> "Seating":
         # The runtime may be one that the env lent, and so is not this task's to describe.
-        self._sandbox, self._tools = runtime.sandbox, await self._connect(mcp_urls)
+        self._runtime, self._sandbox = runtime, runtime.sandbox
+        self._tools = await self._connect(mcp_urls)
+        await runtime.share_variables()
         self._part = self._make_part(data, {} if self._sandbox else sandbox_fields(runtime.config))
         self._player = self._stage.agents[trace.agent.name]
         if self._has_user:
             talk = self._player.talk(self._part, sandbox=self._sandbox, tools=self._tools)
             self._talk = await talk.__aenter__()
-            self._stage.traces.append((trace, talk.trace))
+            self._stage.traces[trace.id] = talk.trace
         return self
 
     async def turn(self, messages: Any = None) -> None:
-        self.has_begun = True
+        try:
+            await self._turn(messages)
+        except rm.SandboxDied:
+            raise
+        except Exception as error:  # which their rollout would drop, if a stop came first
+            raise self._stage.fail(error) from None
+
+    async def _turn(self, messages: Any) -> None:
+        self._runtime.has_had_an_agent = True
         if not self._has_user:
             ours = await self._player.run(self._part, sandbox=self._sandbox, tools=self._tools)
-            self._stage.traces.append((self._theirs, ours))
+            self._stage.traces[self._theirs.id] = ours
             self._mirror.end_turn(ours)
         elif talk := self._talk:
             try:
@@ -124,11 +134,15 @@ class Seating(vf.Harness):
             name: {"url": url, "timeout": self.config.tool_timeout, "headers": headers.get(name)}
             for name, url in urls.items()
         }
-        schemas, dispatch, servers = await connect_mcp({"mcpServers": specs}, self._servers)
+        connecting = connect_mcp({"mcpServers": specs}, self._servers)
+        for url in urls.values():
+            connecting = tool_servers.using(url, connecting)
+        schemas, dispatch, servers = await connecting
 
         async def call(name: str, arguments: dict[str, Any]) -> pb.ToolResult:
+            calling = call_mcp(servers, dispatch, name, arguments)
             try:
-                content = await call_mcp(servers, dispatch, name, arguments)
+                content = await tool_servers.using(urls[dispatch[name][0]], calling)
             except Exception as error:  # a tool's own errors come back as results
                 raise self._stage.fail(error) from None
             row = bound_tool_message({"role": "tool", "content": content})

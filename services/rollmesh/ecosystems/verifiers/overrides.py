@@ -1,57 +1,44 @@
-"""Turning each of verifiers' defaults that leads to a hosted service towards us, or refusing it."""
+"""Putting our rollout, runtime and judge in the place of verifiers' own."""
 
 import functools
-import os
 from collections.abc import Callable
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, NoReturn
 
 import verifiers.v1 as vf
 from verifiers.v1 import agent, runtimes
-from verifiers.v1.clients import base
-from verifiers.v1.clients import eval as eval_client
-from verifiers.v1.configs.client import PRIME_INFERENCE_HOST
 from verifiers.v1.dialects.chat import message_to_wire
+from verifiers.v1.mcp import launch
 from verifiers.v1.utils.generic import merge_defaults
 
 from rollmesh import v1 as pb
 from rollmesh.core import settings
 from rollmesh.core.messages import message_from_dict
+from rollmesh.ecosystems.verifiers import hosted, tool_servers
 from rollmesh.ecosystems.verifiers.rollout import Rollout
 from rollmesh.ecosystems.verifiers.runtime import SandboxConfig, SandboxRuntime
 from rollmesh.ecosystems.verifiers.stage import RUNS_MODEL, current, refusal
 
-# No client can dial it. Tool servers, which are processes of their own, inherit it too.
-_NO_ENDPOINT = "refused://verifiers-default-endpoint"
-
 
 @functools.cache
 def install() -> None:
-    """Before the package is imported, since its classes make configs as their defaults."""
-    os.environ["PRIME_INFERENCE_URL"] = _NO_ENDPOINT
+    hosted.close_off(_refuse)
     agent.Rollout = Rollout
     runtimes._runtime_cls = _runtime_class
+    launch.serve_in_runtime = tool_servers.serve
     vf.Judge.complete = _ask_our_judge
-    base.build_async_httpx = eval_client.build_async_httpx = _guarded(base.build_async_httpx)
+
+
+def _refuse(what: str, instead: str) -> NoReturn:
+    raise refusal(what, instead)
 
 
 def _runtime_class(config: Any) -> Any:
     if isinstance(config, SandboxConfig):
         return SandboxRuntime
-    if isinstance(config, vf.SubprocessConfig):  # where their tool servers run
-        return runtimes.SubprocessRuntime
-    raise refusal(f"a {config.type!r} runtime of its own", "An agent's `provision` gives one.")
-
-
-def _guarded(build: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def build_unless_hosted(config: Any) -> Any:
-        host = urlsplit(config.base_url).hostname or ""
-        if config.base_url == _NO_ENDPOINT or f".{host}".endswith(f".{PRIME_INFERENCE_HOST}"):
-            name = type(config).__name__
-            raise refusal(f"verifiers' hosted models, which its {name} asks for", "Set `base_url`.")
-        return build(config)
-
-    return build_unless_hosted
+    if isinstance(config, vf.SubprocessConfig):
+        return tool_servers.ToolRuntime
+    instead = "Declare each agent in the env's config, and get a sandbox from its `provision`."
+    raise refusal(f"a {config.type!r} runtime of its own", instead)
 
 
 async def _ask_our_judge(

@@ -7,7 +7,7 @@ import json
 import sys
 import threading
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 import pydantic
@@ -27,13 +27,7 @@ _loading = threading.Lock()
 class Package:
     def __init__(self, config_json: str) -> None:
         overrides.install()
-        try:
-            given = loaders.resolve_env_config(json.loads(config_json))
-        except pydantic.ValidationError as error:
-            raise InputError(validation_message(error, "taskset.env.")) from None
-        except ModuleNotFoundError as error:
-            raise _missing(error) from None
-        config, self.seats = take_seats(given)
+        config, self.seats = take_seats(_parse(json.loads(config_json)))
         self.env = loaders.load_environment(config)
         self.has_judge = _has_judge(config) or _defines_judge(type(self.env.taskset))
         check_toolsets(self.env.taskset.toolsets(config.taskset))
@@ -91,7 +85,11 @@ class Package:
         finally:
             self._episodes -= 1
             async with self._changing:
-                if self._resources and not self._episodes and type(self.env).stop is not vf.Env.stop:
+                if (
+                    self._resources
+                    and not self._episodes
+                    and type(self.env).stop is not vf.Env.stop
+                ):
                     resources, self._resources = self._resources, None
                     await resources.aclose()
 
@@ -102,6 +100,28 @@ def load(config_json: str) -> Package:
 
 
 _load = functools.cache(Package)
+
+
+def _parse(table: Any) -> Any:
+    while True:
+        try:
+            return loaders.resolve_env_config(copy.deepcopy(table))
+        except ModuleNotFoundError as error:
+            raise _missing(error) from None
+        except pydantic.ValidationError as error:
+            # A command line gives only text. Where text won't do, it may spell a list or a table.
+            before, table = table, _unquoted(table, [each["input"] for each in error.errors()])
+            if table == before:
+                raise InputError(validation_message(error, "taskset.env.")) from None
+
+
+def _unquoted(value: Any, refused: list[Any]) -> Any:
+    if isinstance(value, dict):
+        return {name: _unquoted(member, refused) for name, member in value.items()}
+    if isinstance(value, str) and value in refused and value.startswith(("[", "{")):
+        with suppress(ValueError):
+            return json.loads(value)
+    return value
 
 
 def _missing(error: ModuleNotFoundError) -> InputError:

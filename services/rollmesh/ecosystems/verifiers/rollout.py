@@ -41,12 +41,16 @@ class Rollout(rollout.Rollout):
             harness.config, has_user=has_user, turns=limits.max_turns, seconds=timeouts.agent
         )
         finalize, scoring = timeouts.finalize or USUAL_SECONDS, timeouts.scoring or USUAL_SECONDS
-        is_used = bool(others.get("collect_artifacts")) or _uses_runtime(task)
+        needed_by = type(task).__name__ if task.NEEDS_CONTAINER else ""
+        is_used = bool(needed_by or others.get("collect_artifacts")) or _uses_runtime(task)
+        if needed_by and (borrowed := others.get("runtime")):
+            borrowed.check_isolation(needed_by)
+        wanted = {"is_used": is_used, "isolation_needed_by": needed_by}
         super().__init__(
             task=task,
             harness=seating,
             ctx=ctx,
-            runtime_config=runtime_config.model_copy(update={"is_used": is_used}),
+            runtime_config=runtime_config.model_copy(update=wanted),
             timeouts=replace(timeouts, agent=None, finalize=finalize, scoring=scoring),
             limits=replace(limits, max_turns=None),
             has_user=has_user,
@@ -58,20 +62,29 @@ class Rollout(rollout.Rollout):
             raise refusal(f"a seat, {agent.name!r}, that is trainable in only some episodes")
 
     def fail(self, error: Exception) -> None:
-        if isinstance(root_cause(error), rm.SandboxDied) and self.harness.has_begun:
+        cause = root_cause(error)
+        if not (isinstance(cause, rm.SandboxDied) and self.runtime.has_had_an_agent):
+            self._stage.fail(error)
+        elif self._has_played:
             return self._give_floor("sandbox_died")
-        self._stage.fail(error)
+        else:
+            self._stage.death = cause
         return super().fail(error)  # type: ignore[no-any-return]
 
     def timeout(self, stage: str) -> None:
         """They score what is left, whoever was slow. We do if it was a command, after the agent."""
         super().timeout(stage)
-        if not (self.harness.has_begun and self.runtime.was_interrupted):
+        if not (self._has_played and self.runtime.was_interrupted):
             late = f"The {stage} of {type(self.task).__name__} ran out of time."
             self._stage.fail(Failed(pb.FAILURE_KIND_TIMEOUT, late))
         elif stage == "scoring":
             self._give_floor("scoring_timeout")
         self.runtime.was_interrupted = False
+
+    @property
+    def _has_played(self) -> bool:
+        ours = self._stage.traces.get(self.trace.id)
+        return bool(ours and ours.nodes)
 
     def _give_floor(self, why: str) -> None:
         """As they count a reward that never came."""

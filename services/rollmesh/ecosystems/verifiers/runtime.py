@@ -16,6 +16,7 @@ from rollmesh.core.errors import Failed
 from rollmesh.ecosystems.verifiers.stage import current, refusal
 
 MAX_OUTPUT_BYTES = 256 << 20
+THEIR_WORKDIR = "/app"
 _IN_THE_BACKGROUND = ["sh", "-c", 'log=$1; shift; "$@" >"$log" 2>&1 </dev/null &', "sh"]
 
 
@@ -25,10 +26,15 @@ class SandboxConfig(vf.DockerConfig):
     image: str = ""
     is_used: bool = True
     """By the package's own code. If not, the agent gets a sandbox only if its harness needs one."""
+    isolation_needed_by: str = ""
 
 
 class NoSuchFile(vf.SandboxError, FileNotFoundError):
     """Their runtimes differ in which of the two they raise."""
+
+
+class Destroyed(vf.SandboxError, rm.SandboxDied):
+    """By an agent."""
 
 
 class Box(rm.Task):
@@ -44,7 +50,7 @@ def sandbox_fields(config: Any) -> dict[str, Any]:
         "cpus": config.cpu,
         "memory_mb": config.memory and math.ceil(config.memory * 1024),
         "gpus": parse_gpu(config.gpu)[1],
-        "workdir": config.workdir,
+        "workdir": config.workdir or (config.image and THEIR_WORKDIR),
         "network": _network(config),
     }
     return {"image": config.image or None, "sandbox": {k: v for k, v in wanted.items() if v}}
@@ -69,19 +75,41 @@ class SandboxRuntime(Runtime):
     def __init__(self, config: SandboxConfig, name: str | None = None) -> None:
         super().__init__(name)
         self.config = config
-        self.info = DockerRuntimeInfo(**config.model_dump(exclude={"is_used"}))
+        self.info = DockerRuntimeInfo(**config.model_dump(include={*vf.DockerConfig.model_fields}))
         self.sandbox: rm.Sandbox | None = None
+        self.has_had_an_agent = False
         self.was_interrupted = False
         """A command was still running when its caller ran out of time."""
         self._stage, self._loan = current.get(), AsyncExitStack()
 
     async def start(self) -> None:
-        if self.config.is_used:
-            box = Box(**sandbox_fields(self.config), skills=[])
-            if self.env:  # which may hold secrets. Unlike an agent's task, this one is not stored.
-                box.sandbox["env"] = dict(self.env)
+        if not self.config.is_used:
+            return
+        box = Box(**sandbox_fields(self.config), skills=[])
+        with self._translating():
             self.sandbox = await self._loan.enter_async_context(self._stage.agents.sandbox(box))
-            self.config = self.config.model_copy(update={"workdir": self.sandbox.workdir})
+        # By that type they know not to restore artifacts, which deletes absolute paths.
+        kind = self.config.type if self.sandbox.is_isolated else "subprocess"
+        self.config = self.config.model_copy(update={"workdir": self.sandbox.workdir, "type": kind})
+        if self.config.isolation_needed_by:
+            self.check_isolation(self.config.isolation_needed_by)
+
+    def check_isolation(self, task: str) -> None:
+        if not self._lent.is_isolated:
+            instead = "Choose the runtime docker or bwrap."
+            raise refusal(f"the host's files for {task}, which needs a container", instead)
+
+    async def share_variables(self) -> None:
+        """With the agent. They may hold secrets, so they are in no task, which would be stored."""
+        if self.sandbox and self.env:
+            with self._translating():
+                await self.sandbox.update(env=self.env)
+
+    async def prepare_execution(self, routes: list[str] | None) -> None:
+        """Ends the setup's network, even in a sandbox that only grades. It never opens again."""
+        if self.sandbox and routes is not None:
+            with self._translating():
+                await self.sandbox.update(network=_network(self.config))
 
     async def stop(self) -> None:
         self.stopped = True
@@ -104,10 +132,8 @@ class SandboxRuntime(Runtime):
             await self._lent.write(path, data)
 
     async def _read(self, path: str, max_bytes: int | None = None) -> bytes:
-        if max_bytes is not None:
-            return bytes(await super()._read(path, max_bytes))
         with self._translating():
-            return await self._lent.read(path)
+            return await self._lent.read(path, max_bytes=max_bytes or MAX_OUTPUT_BYTES)
 
     async def open_process(self, argv: list[str], env: dict[str, str]) -> Any:
         raise refusal("`Runtime.open_process`")
@@ -128,7 +154,9 @@ class SandboxRuntime(Runtime):
         except Failed as error:
             self._stage.fail(error)
             raise
-        except (OSError, rm.SandboxDied) as error:
+        except rm.SandboxDied as error:
+            raise (Destroyed if self.has_had_an_agent else vf.SandboxError)(str(error)) from error
+        except OSError as error:
             kind = NoSuchFile if isinstance(error, FileNotFoundError) else vf.SandboxError
             raise kind(str(error)) from error
         except asyncio.CancelledError:

@@ -18,8 +18,10 @@ class Stage:
     agents: rm.Agents
     judge: rm.Judge | None
     seats: dict[str, rm.Seat]
-    traces: list[tuple[Any, rm.Trace]] = field(default_factory=list)
-    """Each of theirs, with ours."""
+    traces: dict[str, rm.Trace] = field(default_factory=dict)
+    """Ours, by the id of theirs."""
+    death: rm.SandboxDied | None = None
+    """An agent destroyed a sandbox, and so kept another from playing."""
     failures: list[Failed] = field(default_factory=list)
     """They give a failed rollout to `Env.run` as data, which might make a reward of it."""
     _play: asyncio.Task[Any] | None = field(default_factory=asyncio.current_task)

@@ -13,6 +13,7 @@ from rollmesh.core.errors import Failed, InputError
 from rollmesh.core.packing import MAX_KEY_CHARS
 from rollmesh.ecosystems.verifiers import mirror, package
 from rollmesh.ecosystems.verifiers.rollout import USUAL_SECONDS, check_task
+from rollmesh.ecosystems.verifiers.runtime import Destroyed
 from rollmesh.ecosystems.verifiers.stage import Stage, current
 
 
@@ -38,15 +39,21 @@ class Episode(rm.Task):
             episode = await loaded.env.run_episode(task, loaded.context)
         if stage.failures:
             raise stage.failures[0]
-        if not episode.ok:
-            kind = pb.FAILURE_KIND_TIMEOUT if episode.is_timeout else pb.FAILURE_KIND_TASK
-            errors = [*episode.errors, *(e for trace in episode.traces for e in trace.errors)]
-            raise Failed(kind, errors[0].message if errors else "The env marked a trace as failed.")
-        seated = {id(theirs) for theirs, _ in stage.traces}
-        if {id(trace) for trace in episode.traces} != seated:
+        if stage.death or not episode.ok:
+            raise _why_it_failed(episode, stage)
+        if sorted(trace.id for trace in episode.traces) != sorted(stage.traces):
             raise InputError("The env must leave exactly one trace for each agent that it ran.")
-        for theirs, ours in stage.traces:
-            mirror.take_scores(theirs, ours)
+        for theirs in episode.traces:
+            mirror.take_scores(theirs, stage.traces[theirs.id])
+
+
+def _why_it_failed(episode: Any, stage: Stage) -> Exception:
+    """After SandboxDied, the trainable traces take their floor."""
+    errors = [*episode.errors, *(error for trace in episode.traces for error in trace.errors)]
+    if stage.death or (errors and errors[0].type == Destroyed.__name__):
+        return stage.death or rm.SandboxDied(errors[0].message)
+    kind = pb.FAILURE_KIND_TIMEOUT if episode.is_timeout else pb.FAILURE_KIND_TASK
+    return Failed(kind, errors[0].message if errors else "The env marked a trace as failed.")
 
 
 class JudgedEpisode(Episode):

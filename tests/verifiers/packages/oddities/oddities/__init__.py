@@ -2,10 +2,15 @@
 
 import asyncio
 import contextlib
+import sys
 import threading
 from pathlib import Path
 
 import verifiers.v1 as vf
+from verifiers.v1.clients.base import build_async_openai
+from verifiers.v1.interception.tunnel import PrimeTunnel
+from verifiers.v1.judges.decision import DecisionJudgeConfig
+from verifiers.v1.runtimes import make_runtime
 
 __all__ = ["OddEnv", "OddTaskset"]
 
@@ -51,32 +56,88 @@ class Live(vf.Task):
         return float(self.steps == ("setup", "stop"))
 
 
+class Contained(Script):
+    NEEDS_CONTAINER = True
+
+
+class Delivered(vf.Task):
+    @vf.reward
+    async def only_the_artifact(self, runtime: vf.Runtime) -> float:
+        return float((await runtime.run(["ls"], {})).stdout.split() == ["answer.txt"])
+
+
+class Tooled(vf.Task):
+    @classmethod
+    def toolsets(cls, config):
+        from oddities.shaky import Shaky
+
+        return [Shaky(vf.ToolsetConfig())]
+
+
+def fail_at(task: vf.Task, place: str) -> None:
+    if task.data.prompt == place:
+        raise KeyError(f"broken {place}")
+
+
 class Broken(vf.Task):
+    async def setup(self) -> None:
+        fail_at(self, "setup")
+
+    @vf.intercept
+    def before(self, request: vf.Request) -> None:
+        fail_at(self, "request")
+
+    @vf.intercept
+    def after(self, response: vf.Response) -> None:
+        fail_at(self, "response")
+
     @vf.stop
     def picky(self, trace: vf.Trace) -> bool:
         return {"stop": None}.get(self.data.prompt, False)
 
+    async def finalize(self) -> None:
+        fail_at(self, "finalize")
+
+    @vf.metric
+    async def measure(self) -> float:
+        fail_at(self, "metric")
+        return 1
+
     @vf.reward
     async def score_it(self) -> float:
+        fail_at(self, "reward")
+        with contextlib.suppress(Exception):
+            await self._ask_for_too_much()
         match self.data.prompt:
             case "nan":
                 return float("nan")
+            case "none":
+                return None
             case "slow":
                 await asyncio.sleep(60)
-            case "hosted model":
-                with contextlib.suppress(Exception):
-                    vf.resolve_client(vf.EvalClientConfig())
-            case "hosted runtime":
-                from verifiers.v1.runtimes import make_runtime
-
-                make_runtime(vf.PrimeConfig())
-            case "own agent":
-                await vf.make_agent(vf.AgentConfig(model="other")).run(self)
-            case "judge":
-                await vf.Judge().complete("Well?")
-            case "raise":
-                raise KeyError("no such answer")
+            case "cancel":
+                raise asyncio.CancelledError
+            case "exit":
+                sys.exit(0)
         return 1
+
+    async def _ask_for_too_much(self) -> None:
+        """Even with no guard, none of these would send anything to a hosted service."""
+        match self.data.prompt:
+            case "hosted model":
+                vf.resolve_client(vf.EvalClientConfig())
+            case "hosted judge":
+                build_async_openai(DecisionJudgeConfig())
+            case "hosted runtime":
+                make_runtime(vf.PrimeConfig())
+            case "tunnel":
+                PrimeTunnel().expose(1)
+            case "own agent":
+                nowhere = {"base_url": "unused:"}
+                config = vf.AgentConfig(model="a", client=nowhere, runtime=vf.SubprocessConfig())
+                await vf.make_agent(config).run(self)
+            case "judge":
+                await vf.Judge(vf.JudgeConfig(base_url="unused:")).complete("Well?")
 
 
 class OddTasksetConfig(vf.TasksetConfig):
@@ -86,7 +147,7 @@ class OddTasksetConfig(vf.TasksetConfig):
 
 class OddTaskset(vf.Taskset[vf.Task, OddTasksetConfig]):
     def load(self):
-        cls = {"Script": Script, "Live": Live, "Broken": Broken}[self.config.kind]
+        cls = globals()[self.config.kind]
         return [cls(vf.TaskData(**row), self.config.task) for row in self.config.rows]
 
 
@@ -110,6 +171,10 @@ class OddEnv(vf.Env[OddConfig]):
                 await agents.agent.run(task.with_data(prompt="nothing more"), runtime=box)
         elif not (trace := await agents.agent.run(task)).ok:
             trace.ok, trace.rewards = True, {}  # which must not pass for a reward of 0
+        fail_at(task, "Env.run")
+
+    async def finalize(self, task: vf.Task, episode: vf.Episode) -> None:
+        fail_at(task, "Env.finalize")
 
     def _note(self, word: str) -> None:
         if self.config.log:
