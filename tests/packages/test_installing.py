@@ -42,6 +42,7 @@ def summary(*arguments):
     return json.loads(ran.stdout)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_commit_when_the_branch_moves_and_the_cache_is_lost(tmp_path, cache, model):
     repository = tmp_path / "repository"
     write_project(repository / "tasks", "rollmesh-test-sayings", needs=["rollmesh"])
@@ -55,9 +56,36 @@ def test_a_run_keeps_its_commit_when_the_branch_moves_and_the_cache_is_lost(tmp_
     shutil.rmtree(cache)
     assert summary("rescore", out)["reward_mean"] == 1
     assert summary("eval", url, "--resume", "-o", out)["scored"] == 2
-    assert summary("rescore", out, "--taskset", url.replace("@main", ""))["reward_mean"] == 0.5
+    assert summary("rescore", out, "--taskset", url)["reward_mean"] == 0.5
+    file = repository / "tasks/rollmesh_test_sayings/__init__.py"
+    assert summary("rescore", out, "--taskset", file)["reward_mean"] == 0.5
 
 
+def test_what_init_wrote_is_validated_by_its_git_url(tmp_path):
+    assert rollmesh("init", "rollmesh-test-starter", cwd=tmp_path).returncode == 0
+    commit(repository := tmp_path / "rollmesh-test-starter")
+    report = summary("validate", f"git+{repository.as_uri()}", "-n2", "-o", tmp_path / "run")
+    assert (report["valid"], report["without_solution"]) == (2, 0)
+
+
+def test_a_trainer_that_starts_again_keeps_its_version_of_a_package(tmp_path, model):
+    index, name = tmp_path / "index", "rollmesh-test-sayings"
+    settings = {
+        "taskset": {"id": f"pip:{name}", "package": {"index": index.as_uri()}},
+        "model": {"endpoints": [model.url]},
+    }
+    publish(write_project(tmp_path / "project", name), index)
+    with Cluster() as cluster:
+        cluster.client.create_run("old", **settings)
+        publish(write_project(tmp_path / "project", name, "2", '__import__("yaml")'), index)
+        old, new = (cluster.client.create_run(id, **settings) for id in ("old", "new"))
+        assert_scored(play(old, next(old.tasks())), 1)
+        # The services have it, and the package does not ask for it.
+        missing = "'yaml' is missing. Add it to the dependencies"
+        assert_failed(play(new, next(new.tasks())), pb.FAILURE_KIND_TASK, pb.PHASE_SCORING, missing)
+
+
+@pytest.mark.slow
 def test_packages_that_conflict_share_a_run_and_no_password_is_kept(tmp_path, cache, model):
     served = tmp_path / "served"
     for version in ("1", "2"):
@@ -143,6 +171,7 @@ def test_a_package_comes_only_from_the_index_that_was_named(tmp_path):
         pinned("pip:six", index=index.as_uri())
 
 
+@pytest.mark.slow
 def test_one_of_several_tasksets_must_be_chosen(tmp_path):
     project = write_project(tmp_path / "project", "rollmesh-test-two", tasksets=["easy", "hard"])
     with pytest.raises(InputError, match="easy or hard"):

@@ -11,9 +11,10 @@ import pytest
 from benchmarks.workspace import ROOT
 from rollmesh import v1 as pb
 from rollmesh.workers import environments
+from tests.support.runs import play_all
 from tests.support.sandboxes import needs_agents
 from tests.verifiers.script import asked, script
-from tests.verifiers.support import OFFLINE, play_through
+from tests.verifiers.support import OFFLINE
 
 pytestmark = needs_agents
 
@@ -77,15 +78,21 @@ def ours(trace):
     return rewards, metrics, json.loads(trace.info_json or "{}")
 
 
-def play_case(case, new_run, model, **settings):
+def play_case(case, new_run, model, first=None):
     module, seats, rewards = CASES[case]
-    model.script = script
-    episodes = [played.ended for played in play_through(new_run(module, seats, **settings))]
+    model.script, run, rewards = script, new_run(module, seats), rewards[:first]
+    episodes = [played.ended for played in play_all(run, list(run.tasks())[:first])]
     assert [each.status for each in episodes] == [pb.STATUS_SCORED] * len(rewards), episodes
     assert [[round(t.reward, 9) for t in each.traces] for each in episodes] == rewards
     return episodes
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_the_rewards_are_those_of_the_slow_comparison(case, new_run, model):
+    play_case(case, new_run, model, first=4)  # each of the shop's episodes starts a server
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_the_scores_and_the_models_prompts_are_the_same(
     case, new_run, model, under_verifiers, tmp_path

@@ -249,7 +249,8 @@ def work(
 
     def run_loop() -> NoReturn:
         try:
-            uvloop.run(worker.serve())
+            # Not `run`: if a task calls exit(), it would cancel the other jobs, and so blame them.
+            uvloop.new_event_loop().run_until_complete(worker.serve())
         finally:
             _die()
 

@@ -39,7 +39,7 @@ def close_off(refuse: Callable[[str, str], NoReturn]) -> None:
     os.environ["PRIME_INFERENCE_URL"] = _NO_ENDPOINT
     base.build_async_httpx = eval_client.build_async_httpx = build_unless_hosted
     runtimes._runtime_cls = class_unless_hosted
-    PrimeTunnel.expose = lambda self, port: refuse("a tunnel through verifiers' hosted service", "")
+    PrimeTunnel.__init__ = lambda *_, **__: refuse("a tunnel through a hosted service", "")
 
 
 def _end_server(what: str, instead: str) -> NoReturn:

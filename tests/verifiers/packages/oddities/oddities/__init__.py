@@ -131,7 +131,7 @@ class Broken(vf.Task):
             case "hosted runtime":
                 make_runtime(vf.PrimeConfig())
             case "tunnel":
-                PrimeTunnel().expose(1)
+                PrimeTunnel()
             case "own agent":
                 nowhere = {"base_url": "unused:"}
                 config = vf.AgentConfig(model="a", client=nowhere, runtime=vf.SubprocessConfig())
