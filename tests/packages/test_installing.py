@@ -156,6 +156,7 @@ def test_processes_that_ask_at_once_install_it_once(tmp_path, cache):
     assert not (folder / "debris").exists()
 
 
+@pytest.mark.slow
 def test_a_folder_is_pinned_by_its_content(tmp_path):
     project = write_project(tmp_path / "my tasks", "rollmesh-test-sayings")
     first = pinned(f"pip:{project}")

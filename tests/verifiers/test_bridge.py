@@ -44,15 +44,34 @@ def test_an_env_lends_one_sandbox_to_two_agents(new_run):
 @needs_bwrap
 def test_their_isolated_verifier_gets_only_the_artifacts(new_run):
     prompt = "$ touch answer.txt other.txt\nDone."
-    row = {"prompt": prompt, "artifacts": [{"source": "answer.txt"}]}
+    row = {"prompt": prompt, "artifacts": [{"source": "answer.txt"}], "network_allow": []}
     env = odd("Delivered", row, id="isolated-verifier", verifier={"retries": 0}, **BASH)
     assert_scored(*play_through(new_run("oddities", env, runtime="bwrap")), 1)
 
 
-def test_a_task_that_needs_a_container_is_not_given_the_host(new_run, model):
-    (played,) = play_through(new_run("oddities", odd("Contained", "a"), runtime="subprocess"))
-    assert_failed(played, pb.FAILURE_KIND_TASK, pb.PHASE_PLAY, "Contained, which needs a container")
+@pytest.mark.parametrize(
+    ("kind", "text"), [("Contained", "needs a container"), ("Restoring", "refusing to restore")]
+)
+def test_a_task_that_needs_a_container_is_not_given_the_host(new_run, model, kind, text):
+    (played,) = play_through(new_run("oddities", odd(kind, "a"), runtime="subprocess"))
+    assert_failed(played, pb.FAILURE_KIND_TASK, pb.PHASE_PLAY, text)
     assert not model.calls
+
+
+@pytest.mark.parametrize(
+    ("limit", "reason"),
+    [
+        ({"max_turns": 1}, "turn_limit"),
+        ({"max_output_tokens": 1}, "max_output_tokens"),
+        ({"timeout": {"rollout": 2}}, "time_limit"),
+    ],
+)
+def test_an_agent_that_reaches_their_limits_is_scored(new_run, limit, reason):
+    last = "\n$ sleep 600" * (reason == "time_limit")
+    env = odd("Script", f"{COPY}{last}\nDone.", agent=BASH["agent"] | limit)
+    (played,) = play_through(new_run("oddities", env, runtime="subprocess"))
+    assert (played.ended.reward, played.trace.stop_reason) == (1, reason), played.ended
+    assert played.trace.truncated
 
 
 def test_a_check_that_the_agent_made_endless_is_scored(new_run):
@@ -122,11 +141,12 @@ def test_a_reward_that_ends_its_process_fails_only_its_own_episode(new_run):
     assert_scored(fine, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "text"),
     [
-        pytest.param("start", "OSError: no database", marks=pytest.mark.slow),
-        pytest.param("exit", "The tool server Shaky ended with status 3", marks=pytest.mark.slow),
+        ("start", "OSError: no database"),
+        ("exit", "The tool server Shaky ended with status 3"),
         ("hosted", "cannot give a tool server verifiers' hosted models"),
     ],
 )
@@ -178,6 +198,19 @@ def test_their_own_envs_run_and_a_rescoring_keeps_what_they_recorded(new_run, mo
     assert [trace.reward for trace in played.ended.traces] == [1, 1, 1]
     (again,) = (e.episode_rescored for e in run.rescore() if e.HasField("episode_rescored"))
     assert [t.scores for t in again.traces] == [t.scores for t in played.ended.traces]
+
+
+def test_their_simulated_user_sits_on_another_model_and_is_not_trained(new_run, model):
+    def user_or_policy(call):
+        if call.body["model"] == "fake":
+            return script(call)
+        return "###DONE###" if call.turn else "What is 1/4 + 1/4?"
+
+    model.script, model.adapters = user_or_policy, ["wise"]
+    env = {"id": "user-sim", "user": {"model": "hosted/any"}, "taskset": {"num_tasks": 1}}
+    (played,) = play_through(new_run("boxed_sums", env, judge="wise"))
+    seats = {trace.seat: trace.trainable for trace in played.ended.traces}
+    assert (played.ended.reward, seats) == (1, {"assistant": True, "user": False}), played.ended
 
 
 def test_a_cancelled_episode_lets_go_and_the_env_is_stopped(new_run, model, tmp_path):

@@ -123,6 +123,7 @@ def _take_in(sitting: Run, left: pb.Trace, floored: str) -> None:
     """Adds what `play` did to a trace after it was scored."""
     trace = sitting.trace
     trace.info_json = left.info_json
+    trace.truncated |= left.truncated
     if is_floored(trace):
         return
     if floored and trace.trainable:

@@ -42,4 +42,9 @@ async def direct(job: TasksetJob, request: pb.SetupTask) -> None:
 def _left_by_play(sitting: Sitting) -> pb.Trace:
     trace = sitting.trace
     check_recorded(trace, sitting.hooks)
-    return pb.Trace(id=trace.proto.id, info_json=trace.info_json(), scores=trace.recorded.values())
+    return pb.Trace(
+        id=trace.proto.id,
+        info_json=trace.info_json(),
+        scores=trace.recorded.values(),
+        truncated=trace.proto.truncated,
+    )

@@ -16,6 +16,7 @@ from rollmesh.core.errors import InputError
 from rollmesh.core.messages import message_to_dict
 
 _THEIR_NAMES = {"turn_limit": "max_turns", "token_limit": "max_output_tokens"}
+_THEIR_TOKEN_LIMITS = ("max_input_tokens", "max_output_tokens", "max_total_tokens")
 _NO_STOP = ("completed", "not_asked", "reply_limit", "context_limit")
 
 
@@ -108,6 +109,7 @@ def take_scores(theirs: Any, ours: rm.Trace) -> None:
         ours.record_reward(name, reward.score, reward.weight)
     if theirs.agent.trainable and not theirs.rewards:
         ours.record_reward("none", 0)  # an empty sum, which is how an env says that it lost
+    ours.proto.truncated |= theirs.stop_condition in _THEIR_TOKEN_LIMITS
     info = dict(theirs.info)
     for name, value in theirs.metrics.items():
         if value is not None and math.isfinite(value):

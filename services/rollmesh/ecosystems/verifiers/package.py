@@ -136,8 +136,8 @@ def _missing(error: ModuleNotFoundError) -> InputError:
 def _has_judge(value: object) -> bool:
     if isinstance(value, pydantic.BaseModel):
         return isinstance(value, vf.JudgeConfig) or _has_judge(dict(value))
-    members = value.values() if isinstance(value, dict) else value
-    return isinstance(value, dict | list) and any(map(_has_judge, members))  # type: ignore[arg-type]
+    members = list(value.values()) if isinstance(value, dict) else value
+    return isinstance(members, list) and any(map(_has_judge, members))
 
 
 def _defines_judge(taskset: type) -> bool:

@@ -60,6 +60,11 @@ class Contained(Script):
     NEEDS_CONTAINER = True
 
 
+class Restoring(vf.Task):
+    async def setup(self, runtime: vf.Runtime) -> None:
+        await vf.restore(runtime, {f"{runtime.config.workdir}/answer.txt": None})
+
+
 class Delivered(vf.Task):
     @vf.reward
     async def only_the_artifact(self, runtime: vf.Runtime) -> float:
@@ -133,7 +138,7 @@ class Broken(vf.Task):
             case "tunnel":
                 PrimeTunnel()
             case "own agent":
-                nowhere = {"base_url": "unused:"}
+                nowhere = vf.EvalClientConfig(base_url="unused:")
                 config = vf.AgentConfig(model="a", client=nowhere, runtime=vf.SubprocessConfig())
                 await vf.make_agent(config).run(self)
             case "judge":
