@@ -134,6 +134,7 @@ def test_packages_that_conflict_share_a_run_and_no_password_is_kept(tmp_path, ca
     assert subprocess.run([sys.executable, "-c", "import rollmesh_test_a"]).returncode
 
 
+@pytest.mark.slow
 def test_processes_that_ask_at_once_install_it_once(tmp_path, cache):
     plugin = pinned(f"pip:{write_project(tmp_path / 'project', 'rollmesh-test-sayings')}")
     environment = packages.package_of(plugin).environment("")

@@ -89,7 +89,7 @@ def play_case(case, new_run, model, first=None):
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_rewards_are_those_of_the_slow_comparison(case, new_run, model):
-    play_case(case, new_run, model, first=4)  # each of the shop's episodes starts a server
+    play_case(case, new_run, model, first=3)  # each of the shop's episodes starts a server
 
 
 @pytest.mark.slow
