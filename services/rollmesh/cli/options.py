@@ -107,7 +107,7 @@ def located(name: str, value: Any, folder: Path = Path()) -> Any:
         return [located(name, each, folder) for each in value]
     if not isinstance(value, str) or not value:
         return value
-    if name in ("taskset.files", "taskset.dataset"):
+    if name in ("taskset.files", "taskset.dataset", "taskset.registry"):
         return _located_data(value, folder.absolute())
     if name == "model.chat_template" and "{" not in value:
         try:
