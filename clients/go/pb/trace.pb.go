@@ -1705,7 +1705,8 @@ type JudgeCall struct {
 	Hook     string     `protobuf:"bytes,2,opt,name=hook,proto3" json:"hook,omitempty"`
 	Messages []*Message `protobuf:"bytes,3,rep,name=messages,proto3" json:"messages,omitempty"`
 	Sampling *Sampling  `protobuf:"bytes,4,opt,name=sampling,proto3" json:"sampling,omitempty"`
-	// The rest is the answer.
+	// The rest is the answer. A call sent with `reply` set asks nothing: it says why an answer was
+	// unusable, and fails the attempt.
 	Reply   *Message `protobuf:"bytes,5,opt,name=reply,proto3" json:"reply,omitempty"`
 	Usage   *Usage   `protobuf:"bytes,6,opt,name=usage,proto3" json:"usage,omitempty"`
 	Seconds float64  `protobuf:"fixed64,7,opt,name=seconds,proto3" json:"seconds,omitempty"`

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rollmesh/v1/task.proto.
  */
 export const file_rollmesh_v1_task: GenFile = /*@__PURE__*/
-  fileDesc("ChZyb2xsbWVzaC92MS90YXNrLnByb3RvEgtyb2xsbWVzaC52MSJACgZQbHVnaW4SCgoCaWQYASABKAkSFQoNc2V0dGluZ3NfanNvbhgCIAEoCRITCgtzb3VyY2VfaGFzaBgDIAEoCSKvBQoEVGFzaxILCgNrZXkYASABKAkSDwoHdGFza3NldBgCIAEoCRITCgtzb3VyY2VfaGFzaBgDIAEoCRISCgpjbGFzc19uYW1lGAQgASgJEhEKCWRhdGFfanNvbhgFIAEoCRIkCgZwcm9tcHQYBiADKAsyFC5yb2xsbWVzaC52MS5NZXNzYWdlEiAKBWhvb2tzGAcgAygLMhEucm9sbG1lc2gudjEuSG9vaxIjCgZsaW1pdHMYCCABKAsyEy5yb2xsbWVzaC52MS5MaW1pdHMSDQoFaW1hZ2UYCSABKAkSDQoFZmxvb3IYCiABKAESIwoFbGFyZ2UYCyABKAsyFC5yb2xsbWVzaC52MS5CbG9iUmVmEiEKBWJ1aWxkGAwgASgLMhIucm9sbG1lc2gudjEuQnVpbGQSKQoHc2FuZGJveBgNIAEoCzIYLnJvbGxtZXNoLnYxLlNhbmRib3hTcGVjEigKBXBhdGNoGA4gASgLMhkucm9sbG1lc2gudjEuUGF0Y2hDYXB0dXJlEhEKCWFydGlmYWN0cxgPIAMoCRIVCg1jbGVhbl9ncmFkaW5nGBAgASgIEigKCmZvbGxvd191cHMYESADKAsyFC5yb2xsbWVzaC52MS5NZXNzYWdlEg4KBnNraWxscxgSIAMoCRIpCg5yZWNvcmRlZF90b29scxgTIAMoCzIRLnJvbGxtZXNoLnYxLlRvb2wSEAoIbWl4X25hbWUYFCABKAkSKwoFc2VhdHMYFSADKAsyHC5yb2xsbWVzaC52MS5UYXNrLlNlYXRzRW50cnkSDgoGbWludGVkGBYgASgIGkcKClNlYXRzRW50cnkSCwoDa2V5GAEgASgJEigKBXZhbHVlGAIgASgLMhkucm9sbG1lc2gudjEuU2VhdERlZmF1bHRzOgI4ASJbCgxTZWF0RGVmYXVsdHMSJAoHaGFybmVzcxgBIAEoCzITLnJvbGxtZXNoLnYxLlBsdWdpbhIRCgl0cmFpbmFibGUYAiABKAgSEgoKdXNlc19qdWRnZRgDIAEoCCIrCgVCdWlsZBISCgpkb2NrZXJmaWxlGAEgASgJEg4KBmRpZ2VzdBgCIAEoCSI3CgxQYXRjaENhcHR1cmUSEgoKcmVwb3NpdG9yeRgBIAEoCRITCgtiYXNlX2NvbW1pdBgCIAEoCSK0AgoLU2FuZGJveFNwZWMSEQoEY3B1cxgBIAEoAUgAiAEBEhYKCW1lbW9yeV9tYhgCIAEoDUgBiAEBEhYKCXByb2Nlc3NlcxgDIAEoDUgCiAEBEhEKBGdwdXMYBCABKA1IA4gBARIMCgR1c2VyGAUgASgJEg8KB3dvcmtkaXIYBiABKAkSLgoDZW52GAcgAygLMiEucm9sbG1lc2gudjEuU2FuZGJveFNwZWMuRW52RW50cnkSDwoHbmV0d29yaxgIIAMoCRIVCg1zZXR1cF9uZXR3b3JrGAkgAygJGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCBwoFX2NwdXNCDAoKX21lbW9yeV9tYkIMCgpfcHJvY2Vzc2VzQgcKBV9ncHVzIuoBCgRIb29rEgwKBG5hbWUYASABKAkSIwoEa2luZBgCIAEoDjIVLnJvbGxtZXNoLnYxLkhvb2tLaW5kEhQKDHVzZXNfc2FuZGJveBgDIAEoCBIQCghibG9ja2luZxgEIAEoCBISCgp1c2VzX2p1ZGdlGAUgASgIEiUKB3N1YmplY3QYBiABKA4yFC5yb2xsbWVzaC52MS5TdWJqZWN0EikKB3NldHRpbmcYByABKAsyGC5yb2xsbWVzaC52MS5Ib29rU2V0dGluZxIhCgRwbGF5GAggASgLMhMucm9sbG1lc2gudjEuUGx1Z2luIngKC0hvb2tTZXR0aW5nEhAKCGZ1bmN0aW9uGAEgASgJEhMKBndlaWdodBgCIAEoAUgAiAEBEhUKCHByaW9yaXR5GAMgASgBSAGIAQESEwoLc291cmNlX2hhc2gYBCABKAlCCQoHX3dlaWdodEILCglfcHJpb3JpdHki8AIKBkxpbWl0cxISCgV0dXJucxgBIAEoDUgAiAEBEhMKBnRva2VucxgCIAEoDUgBiAEBEhQKB2NvbnRleHQYAyABKA1IAogBARIUCgdzZWNvbmRzGAQgASgBSAOIAQESGgoNbW9kZWxfc2Vjb25kcxgFIAEoAUgEiAEBEhkKDGhvb2tfc2Vjb25kcxgGIAEoAUgFiAEBEhwKD3Njb3Jpbmdfc2Vjb25kcxgHIAEoAUgGiAEBEhsKDm91dGFnZV9zZWNvbmRzGAggASgBSAeIAQESGAoLYXJ0aWZhY3RfbWIYCSABKA1ICIgBAUIICgZfdHVybnNCCQoHX3Rva2Vuc0IKCghfY29udGV4dEIKCghfc2Vjb25kc0IQCg5fbW9kZWxfc2Vjb25kc0IPCg1faG9va19zZWNvbmRzQhIKEF9zY29yaW5nX3NlY29uZHNCEQoPX291dGFnZV9zZWNvbmRzQg4KDF9hcnRpZmFjdF9tYirrAQoISG9va0tpbmQSGQoVSE9PS19LSU5EX1VOU1BFQ0lGSUVEEAASEwoPSE9PS19LSU5EX1NFVFVQEAESFgoSSE9PS19LSU5EX0ZJTkFMSVpFEAISFAoQSE9PS19LSU5EX1JFV0FSRBADEhQKEEhPT0tfS0lORF9NRVRSSUMQBBIXChNIT09LX0tJTkRfSU5URVJDRVBUEAUSEgoOSE9PS19LSU5EX1NUT1AQBhISCg5IT09LX0tJTkRfVE9PTBAHEhIKDkhPT0tfS0lORF9QTEFZEAgSFgoSSE9PS19LSU5EX1NPTFVUSU9OEAkqdwoHU3ViamVjdBIXChNTVUJKRUNUX1VOU1BFQ0lGSUVEEAASEQoNU1VCSkVDVF9UUkFDRRABEhMKD1NVQkpFQ1RfUkVRVUVTVBACEhQKEFNVQkpFQ1RfUkVTUE9OU0UQAxIVChFTVUJKRUNUX1RPT0xfQ0FMTBAEKj8KBVNwbGl0EhUKEVNQTElUX1VOU1BFQ0lGSUVEEAASDwoLU1BMSVRfVFJBSU4QARIOCgpTUExJVF9FVkFMEAJiBnByb3RvMw", [file_rollmesh_v1_trace]);
+  fileDesc("ChZyb2xsbWVzaC92MS90YXNrLnByb3RvEgtyb2xsbWVzaC52MSJACgZQbHVnaW4SCgoCaWQYASABKAkSFQoNc2V0dGluZ3NfanNvbhgCIAEoCRITCgtzb3VyY2VfaGFzaBgDIAEoCSKABgoEVGFzaxILCgNrZXkYASABKAkSDwoHdGFza3NldBgCIAEoCRITCgtzb3VyY2VfaGFzaBgDIAEoCRISCgpjbGFzc19uYW1lGAQgASgJEhEKCWRhdGFfanNvbhgFIAEoCRIkCgZwcm9tcHQYBiADKAsyFC5yb2xsbWVzaC52MS5NZXNzYWdlEiAKBWhvb2tzGAcgAygLMhEucm9sbG1lc2gudjEuSG9vaxIjCgZsaW1pdHMYCCABKAsyEy5yb2xsbWVzaC52MS5MaW1pdHMSDQoFaW1hZ2UYCSABKAkSDQoFZmxvb3IYCiABKAESIwoFbGFyZ2UYCyABKAsyFC5yb2xsbWVzaC52MS5CbG9iUmVmEiEKBWJ1aWxkGAwgASgLMhIucm9sbG1lc2gudjEuQnVpbGQSKQoHc2FuZGJveBgNIAEoCzIYLnJvbGxtZXNoLnYxLlNhbmRib3hTcGVjEigKBXBhdGNoGA4gASgLMhkucm9sbG1lc2gudjEuUGF0Y2hDYXB0dXJlEhEKCWFydGlmYWN0cxgPIAMoCRIVCg1jbGVhbl9ncmFkaW5nGBAgASgIEigKCmZvbGxvd191cHMYESADKAsyFC5yb2xsbWVzaC52MS5NZXNzYWdlEg4KBnNraWxscxgSIAMoCRIpCg5yZWNvcmRlZF90b29scxgTIAMoCzIRLnJvbGxtZXNoLnYxLlRvb2wSEAoIbWl4X25hbWUYFCABKAkSKwoFc2VhdHMYFSADKAsyHC5yb2xsbWVzaC52MS5UYXNrLlNlYXRzRW50cnkSDgoGbWludGVkGBYgASgIEiYKCHNpZGVjYXJzGB4gAygLMhQucm9sbG1lc2gudjEuU2lkZWNhchITCgtuZWVkc19zaGVsbBgfIAEoCBISCgp1bmF0dGVuZGVkGCAgASgIGkcKClNlYXRzRW50cnkSCwoDa2V5GAEgASgJEigKBXZhbHVlGAIgASgLMhkucm9sbG1lc2gudjEuU2VhdERlZmF1bHRzOgI4ASJxCgdTaWRlY2FyEgwKBG5hbWUYASABKAkSDQoFaW1hZ2UYAiABKAkSIQoFYnVpbGQYAyABKAsyEi5yb2xsbWVzaC52MS5CdWlsZBImCgRzcGVjGAQgASgLMhgucm9sbG1lc2gudjEuU2FuZGJveFNwZWMiWwoMU2VhdERlZmF1bHRzEiQKB2hhcm5lc3MYASABKAsyEy5yb2xsbWVzaC52MS5QbHVnaW4SEQoJdHJhaW5hYmxlGAIgASgIEhIKCnVzZXNfanVkZ2UYAyABKAgiPAoFQnVpbGQSEgoKZG9ja2VyZmlsZRgBIAEoCRIOCgZkaWdlc3QYAiABKAkSDwoHc2Vjb25kcxgDIAEoASI3CgxQYXRjaENhcHR1cmUSEgoKcmVwb3NpdG9yeRgBIAEoCRITCgtiYXNlX2NvbW1pdBgCIAEoCSKPAwoLU2FuZGJveFNwZWMSEQoEY3B1cxgBIAEoAUgAiAEBEhYKCW1lbW9yeV9tYhgCIAEoDUgBiAEBEhYKCXByb2Nlc3NlcxgDIAEoDUgCiAEBEhEKBGdwdXMYBCABKA1IA4gBARIMCgR1c2VyGAUgASgJEg8KB3dvcmtkaXIYBiABKAkSLgoDZW52GAcgAygLMiEucm9sbG1lc2gudjEuU2FuZGJveFNwZWMuRW52RW50cnkSDwoHbmV0d29yaxgIIAMoCRIVCg1zZXR1cF9uZXR3b3JrGAkgAygJEhEKCWhvc3RuYW1lcxgKIAMoCRIYChBmYWxsYmFja193b3JrZGlyGAsgASgJEhoKDWJ1aWxkX3NlY29uZHMYDCABKAFIBIgBARoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQgcKBV9jcHVzQgwKCl9tZW1vcnlfbWJCDAoKX3Byb2Nlc3Nlc0IHCgVfZ3B1c0IQCg5fYnVpbGRfc2Vjb25kcyLqAQoESG9vaxIMCgRuYW1lGAEgASgJEiMKBGtpbmQYAiABKA4yFS5yb2xsbWVzaC52MS5Ib29rS2luZBIUCgx1c2VzX3NhbmRib3gYAyABKAgSEAoIYmxvY2tpbmcYBCABKAgSEgoKdXNlc19qdWRnZRgFIAEoCBIlCgdzdWJqZWN0GAYgASgOMhQucm9sbG1lc2gudjEuU3ViamVjdBIpCgdzZXR0aW5nGAcgASgLMhgucm9sbG1lc2gudjEuSG9va1NldHRpbmcSIQoEcGxheRgIIAEoCzITLnJvbGxtZXNoLnYxLlBsdWdpbiJ4CgtIb29rU2V0dGluZxIQCghmdW5jdGlvbhgBIAEoCRITCgZ3ZWlnaHQYAiABKAFIAIgBARIVCghwcmlvcml0eRgDIAEoAUgBiAEBEhMKC3NvdXJjZV9oYXNoGAQgASgJQgkKB193ZWlnaHRCCwoJX3ByaW9yaXR5IvACCgZMaW1pdHMSEgoFdHVybnMYASABKA1IAIgBARITCgZ0b2tlbnMYAiABKA1IAYgBARIUCgdjb250ZXh0GAMgASgNSAKIAQESFAoHc2Vjb25kcxgEIAEoAUgDiAEBEhoKDW1vZGVsX3NlY29uZHMYBSABKAFIBIgBARIZCgxob29rX3NlY29uZHMYBiABKAFIBYgBARIcCg9zY29yaW5nX3NlY29uZHMYByABKAFIBogBARIbCg5vdXRhZ2Vfc2Vjb25kcxgIIAEoAUgHiAEBEhgKC2FydGlmYWN0X21iGAkgASgNSAiIAQFCCAoGX3R1cm5zQgkKB190b2tlbnNCCgoIX2NvbnRleHRCCgoIX3NlY29uZHNCEAoOX21vZGVsX3NlY29uZHNCDwoNX2hvb2tfc2Vjb25kc0ISChBfc2NvcmluZ19zZWNvbmRzQhEKD19vdXRhZ2Vfc2Vjb25kc0IOCgxfYXJ0aWZhY3RfbWIq6wEKCEhvb2tLaW5kEhkKFUhPT0tfS0lORF9VTlNQRUNJRklFRBAAEhMKD0hPT0tfS0lORF9TRVRVUBABEhYKEkhPT0tfS0lORF9GSU5BTElaRRACEhQKEEhPT0tfS0lORF9SRVdBUkQQAxIUChBIT09LX0tJTkRfTUVUUklDEAQSFwoTSE9PS19LSU5EX0lOVEVSQ0VQVBAFEhIKDkhPT0tfS0lORF9TVE9QEAYSEgoOSE9PS19LSU5EX1RPT0wQBxISCg5IT09LX0tJTkRfUExBWRAIEhYKEkhPT0tfS0lORF9TT0xVVElPThAJKncKB1N1YmplY3QSFwoTU1VCSkVDVF9VTlNQRUNJRklFRBAAEhEKDVNVQkpFQ1RfVFJBQ0UQARITCg9TVUJKRUNUX1JFUVVFU1QQAhIUChBTVUJKRUNUX1JFU1BPTlNFEAMSFQoRU1VCSkVDVF9UT09MX0NBTEwQBCo/CgVTcGxpdBIVChFTUExJVF9VTlNQRUNJRklFRBAAEg8KC1NQTElUX1RSQUlOEAESDgoKU1BMSVRfRVZBTBACYgZwcm90bzM", [file_rollmesh_v1_trace]);
 
 /**
  * A taskset, harness, runtime or play, with its settings.
@@ -210,6 +210,27 @@ export type Task = Message<"rollmesh.v1.Task"> & {
    * @generated from field: bool minted = 22;
    */
   minted: boolean;
+
+  /**
+   * More containers that come and go with its sandbox.
+   *
+   * @generated from field: repeated rollmesh.v1.Sidecar sidecars = 30;
+   */
+  sidecars: Sidecar[];
+
+  /**
+   * Where the run's harness is `chat`, which runs no command, its agent gets `bash`.
+   *
+   * @generated from field: bool needs_shell = 31;
+   */
+  needsShell: boolean;
+
+  /**
+   * In a `LendSandbox`: no agent will sit in it, so it needs no agent's program.
+   *
+   * @generated from field: bool unattended = 32;
+   */
+  unattended: boolean;
 };
 
 /**
@@ -218,6 +239,44 @@ export type Task = Message<"rollmesh.v1.Task"> & {
  */
 export const TaskSchema: GenMessage<Task> = /*@__PURE__*/
   messageDesc(file_rollmesh_v1_task, 1);
+
+/**
+ * A container on the loopback of a sandbox, which reaches it by its name.
+ *
+ * @generated from message rollmesh.v1.Sidecar
+ */
+export type Sidecar = Message<"rollmesh.v1.Sidecar"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * @generated from field: string image = 2;
+   */
+  image: string;
+
+  /**
+   * In place of `image`.
+   *
+   * @generated from field: rollmesh.v1.Build build = 3;
+   */
+  build?: Build | undefined;
+
+  /**
+   * Its network and its host names are the sandbox's.
+   *
+   * @generated from field: rollmesh.v1.SandboxSpec spec = 4;
+   */
+  spec?: SandboxSpec | undefined;
+};
+
+/**
+ * Describes the message rollmesh.v1.Sidecar.
+ * Use `create(SidecarSchema)` to create a new message.
+ */
+export const SidecarSchema: GenMessage<Sidecar> = /*@__PURE__*/
+  messageDesc(file_rollmesh_v1_task, 2);
 
 /**
  * What a task says of a seat. `RunConfig.seats` overrides it.
@@ -250,7 +309,7 @@ export type SeatDefaults = Message<"rollmesh.v1.SeatDefaults"> & {
  * Use `create(SeatDefaultsSchema)` to create a new message.
  */
 export const SeatDefaultsSchema: GenMessage<SeatDefaults> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_task, 2);
+  messageDesc(file_rollmesh_v1_task, 3);
 
 /**
  * A Dockerfile, whose folder is the build's context.
@@ -271,6 +330,13 @@ export type Build = Message<"rollmesh.v1.Build"> & {
    * @generated from field: string digest = 2;
    */
   digest: string;
+
+  /**
+   * In a `SendBuild`: `SandboxSpec.build_seconds`.
+   *
+   * @generated from field: double seconds = 3;
+   */
+  seconds: number;
 };
 
 /**
@@ -278,7 +344,7 @@ export type Build = Message<"rollmesh.v1.Build"> & {
  * Use `create(BuildSchema)` to create a new message.
  */
 export const BuildSchema: GenMessage<Build> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_task, 3);
+  messageDesc(file_rollmesh_v1_task, 4);
 
 /**
  * @generated from message rollmesh.v1.PatchCapture
@@ -304,7 +370,7 @@ export type PatchCapture = Message<"rollmesh.v1.PatchCapture"> & {
  * Use `create(PatchCaptureSchema)` to create a new message.
  */
 export const PatchCaptureSchema: GenMessage<PatchCapture> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_task, 4);
+  messageDesc(file_rollmesh_v1_task, 5);
 
 /**
  * What a sandbox is given. A runtime refuses what it cannot give.
@@ -374,6 +440,27 @@ export type SandboxSpec = Message<"rollmesh.v1.SandboxSpec"> & {
    * @generated from field: repeated string setup_network = 9;
    */
   setupNetwork: string[];
+
+  /**
+   * More names for its loopback, besides those of its sidecars.
+   *
+   * @generated from field: repeated string hostnames = 10;
+   */
+  hostnames: string[];
+
+  /**
+   * In place of /workspace, for an image that names no workdir.
+   *
+   * @generated from field: string fallback_workdir = 11;
+   */
+  fallbackWorkdir: string;
+
+  /**
+   * How long an episode waits for a Dockerfile to be built. Default 3,600.
+   *
+   * @generated from field: optional double build_seconds = 12;
+   */
+  buildSeconds?: number | undefined;
 };
 
 /**
@@ -381,7 +468,7 @@ export type SandboxSpec = Message<"rollmesh.v1.SandboxSpec"> & {
  * Use `create(SandboxSpecSchema)` to create a new message.
  */
 export const SandboxSpecSchema: GenMessage<SandboxSpec> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_task, 5);
+  messageDesc(file_rollmesh_v1_task, 6);
 
 /**
  * A function of a task's class, or one that the run plugs in.
@@ -443,7 +530,7 @@ export type Hook = Message<"rollmesh.v1.Hook"> & {
  * Use `create(HookSchema)` to create a new message.
  */
 export const HookSchema: GenMessage<Hook> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_task, 6);
+  messageDesc(file_rollmesh_v1_task, 7);
 
 /**
  * Adds a hook to each task of a run, or changes the task's hook of the same name.
@@ -486,7 +573,7 @@ export type HookSetting = Message<"rollmesh.v1.HookSetting"> & {
  * Use `create(HookSettingSchema)` to create a new message.
  */
 export const HookSettingSchema: GenMessage<HookSetting> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_task, 7);
+  messageDesc(file_rollmesh_v1_task, 8);
 
 /**
  * An agent that reaches one of the first four is stopped and scored. The next four guard
@@ -568,7 +655,7 @@ export type Limits = Message<"rollmesh.v1.Limits"> & {
  * Use `create(LimitsSchema)` to create a new message.
  */
 export const LimitsSchema: GenMessage<Limits> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_task, 8);
+  messageDesc(file_rollmesh_v1_task, 9);
 
 /**
  * @generated from enum rollmesh.v1.HookKind

@@ -778,7 +778,8 @@ export type JudgeCall = Message$1<"rollmesh.v1.JudgeCall"> & {
   sampling?: Sampling | undefined;
 
   /**
-   * The rest is the answer.
+   * The rest is the answer. A call sent with `reply` set asks nothing: it says why an answer was
+   * unusable, and fails the attempt.
    *
    * @generated from field: rollmesh.v1.Message reply = 5;
    */
