@@ -31,7 +31,7 @@ Taskset = Annotated[
     str | None,
     Argument(
         metavar="TASKSET",
-        help="An installed id, ID:SOURCE, a .py file, a data file, hf:NAME or a Harbor folder.",
+        help="An installed id, ID:SOURCE, git+URL, a .py file, a data file or a Harbor folder.",
     ),
 ]
 Harness = Annotated[Texts, Option(metavar="ID", help="chat (default), bash, codex ... or a file.")]
