@@ -31,7 +31,10 @@ class Hole(rm.Task):
 
     @rm.reward(weight=0.5)
     async def correct(self, trace: rm.Trace, sandbox: rm.Sandbox) -> bool:
-        await sandbox.write("golf.py", program_in(trace))
+        try:
+            await sandbox.write("golf.py", program_in(trace))
+        except OSError:  # an agent with a shell has put something in its way
+            return False
         for given, expected in self.cases.items():
             ran = await sandbox.exec(["python3", "golf.py"], stdin=f"{given}\n", timeout=10)
             if not (ran.ok and grading.same_output(ran.stdout, expected)):

@@ -74,6 +74,14 @@ def test_kuhn_poker(new_run, model, cards, moves, won):
     assert f"hold {cards[1]}" not in json.dumps([call.messages for call in model.calls[::2]])
 
 
+def test_a_poker_player_who_never_moved_is_in_no_baseline(new_run, model):
+    said = iter(["nonsense", "[bet]", "[call]", "[bet]", "[fold]"])
+    model.script = lambda call: next(said)
+    run = new_run(taskset="kuhn-poker", concurrency=1)
+    play(run, row("Hand", cards=["J", "K"]), size=3)
+    assert [s.advantage for s in samples_of(run) if s.seat == "second"] == [1.5, -1.5]
+
+
 def test_a_poker_player_who_runs_out_of_turns_loses(new_run, model):
     said = iter(["[check]", "[bet]"])
     model.script = lambda call: next(said)

@@ -90,6 +90,8 @@ def test_a_reply_too_long_for_the_judge_scores_lowest_but_a_long_task_fails(judg
     assert all(call.overflow for call in played.trace.judge_calls)
     played = judged(kind, "apples", lambda call: TOO_LONG, prompt="long " * 5000)
     assert_failed(played, pb.FAILURE_KIND_MODEL, pb.PHASE_SCORING, "task's own text is too long")
+    played = judged(kind, "apples", lambda call: TOO_LONG, follow_ups=["long " * 5000])
+    assert_failed(played, pb.FAILURE_KIND_MODEL, pb.PHASE_SCORING, "task's own text is too long")
 
 
 @pytest.mark.filterwarnings("ignore:coroutine")

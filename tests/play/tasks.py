@@ -153,6 +153,32 @@ class Faulty(rm.Task):
         return None
 
 
+class Trying(rm.Task):
+    """Runs the agent's reply, after the judge has had its turn in the sandbox."""
+
+    judges_prompt: str = ""
+    timeout: float | None = None
+    floor: float = -1
+    seats: dict[str, rm.Seat] = {
+        "agent": rm.Seat(),
+        "judge": rm.Seat(harness="bash", model="judge"),
+    }
+
+    async def play(self, agents):
+        async with agents.sandbox() as sandbox:
+            trace = await agents.agent.run(sandbox=sandbox)
+            if self.judges_prompt:
+                await agents.judge.run(Unscored(prompt=self.judges_prompt), sandbox=sandbox)
+            ran = await sandbox.exec(trace.last_reply, timeout=self.timeout)
+            trace.record_reward("ran", ran.ok)
+
+
+class Relaying(rm.Task):
+    async def play(self, agents):
+        first = await agents.agent.run(Says(prompt="yes"))
+        await agents.agent.run(Says(prompt=first.last_reply * 5000))
+
+
 @rm.taskset
 def plays(kind: str = "duel"):
     yield {"duel": Duel(), "says": Says(prompt="yes"), "minting": Minting(prompt="hello")}[kind]

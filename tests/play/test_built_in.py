@@ -39,6 +39,14 @@ def test_only_the_simulated_user_reads_the_prompt_and_it_is_never_trained(new_ru
     assert [sample.seat for sample in samples_of(run)] == ["agent"]
 
 
+def test_an_agent_that_wears_the_user_out_is_scored(new_run, model):
+    too_long = Answer("This model's maximum context length is 9 tokens.", status=400)
+    model.script = lambda call: "no<|im_end|>"
+    _, user, played = with_user(new_run, lambda call: too_long if call.turn else "Agree.")
+    assert rewards(played)[0] == ("agent", 0) and played.ended.traces[0].truncated
+    assert "<|im_end|>" not in user.calls[-1].messages[-1][1]
+
+
 def test_a_user_who_never_ends_is_held_to_its_turns(new_run, model):
     _, user, played = with_user(new_run, lambda call: "yes", turns=3)
     assert (rewards(played)[0], len(model.calls), len(user.calls)) == (("agent", 1), 3, 3)

@@ -330,7 +330,7 @@ type RunConfig struct {
 	// The model that hooks, tools and rewards may ask, on a message engine. With no
 	// endpoints, it is another model of the same server as `model`.
 	Judge *Model `protobuf:"bytes,12,opt,name=judge,proto3" json:"judge,omitempty"`
-	// The next four plug hooks into every task, by name.
+	// The next four plug hooks, by name, into every task that a taskset lists.
 	Rewards    map[string]*HookSetting `protobuf:"bytes,13,rep,name=rewards,proto3" json:"rewards,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Metrics    map[string]*HookSetting `protobuf:"bytes,14,rep,name=metrics,proto3" json:"metrics,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Intercepts map[string]*HookSetting `protobuf:"bytes,15,rep,name=intercepts,proto3" json:"intercepts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`

@@ -91,6 +91,7 @@ class Director:
         bench.is_second = self._holds_a_sandbox
         kind, trace_id = Talk if order.talk else Run, len(self._sittings) + 1
         sitting = kind(self._stage, self._seats[order.seat], bench, trace_id, line)
+        sitting.has_policy_spoken = self._has_policy_spoken
         self._sittings.append(sitting)
         self._lasting += [bench] * order.talk
         self._start(sitting, sitting.run())
@@ -103,6 +104,9 @@ class Director:
         self._lasting.append(bench)
         source = self._sittings[order.artifacts_of - 1].trace if order.artifacts_of else None
         self._start(loan, loan.run(source.artifacts if source else None))
+
+    def _has_policy_spoken(self) -> bool:
+        return any(each.is_policy and each.trace.usage.calls for each in self._sittings)
 
     def _holds_a_sandbox(self) -> bool:
         return any(bench.handle for bench in self._lasting)
@@ -126,7 +130,7 @@ def _take_in(sitting: Run, left: pb.Trace, floored: str) -> None:
     trace.truncated |= left.truncated
     if is_floored(trace):
         return
-    if floored and trace.trainable:
+    if floored and sitting.is_policy:
         given = [scores.floor("play", sitting.task, floored)]
     else:
         given = [*(copy.copy(s) for s in trace.scores if not s.recorded), *left.scores]

@@ -58,7 +58,7 @@ class Model:
     ) -> None:
         self.settings, self.engine, self.renderer = loaded.settings, loaded.engine, loaded.renderer
         self._ledger, self._named = ledger, named
-        self._own_policy, self._is_frozen = own_policy, is_frozen
+        self._own_policy, self.is_frozen = own_policy, is_frozen
         self._balancer = Endpoints()
         self._context = 0
         self._context_from: list[str] = []
@@ -106,15 +106,15 @@ class Model:
 
     @property
     def _is_paused(self) -> bool:
-        return self._ledger.run.paused and not self._is_frozen
+        return self._ledger.run.paused and not self.is_frozen
 
     @property
     def _version(self) -> int:
-        return 0 if self._is_frozen else self._ledger.run.policy_version
+        return 0 if self.is_frozen else self._ledger.run.policy_version
 
     @property
     def _pauses(self) -> int:
-        return 0 if self._is_frozen else self._ledger.pauses
+        return 0 if self.is_frozen else self._ledger.pauses
 
     @property
     def _endpoints(self) -> Sequence[str]:

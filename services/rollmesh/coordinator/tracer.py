@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from rollmesh import v1 as pb
@@ -44,6 +45,8 @@ class Tracer:
         self.engine_id, self.has_tokens = model.settings.engine, model.engine.has_tokens
         self._caller = Caller(ledger, seat, episode, limits, self.trace)
         self._replayer = Replayer(model, limits, self.trace)
+        self.has_policy_spoken: Callable[[], bool] = bool
+        """In another trace, and so perhaps in this one's first prompt."""
         self._cut_off_by: dict[int, str] = {}
         self._told = (0, 0, 0)  # nodes, calls and interventions
 
@@ -88,7 +91,11 @@ class Tracer:
                 turn = await self._caller.call(prompt, request.sampling, relay)
         except (Stopped, ContextOverflow) as cause:
             stop = cause if isinstance(cause, Stopped) else LimitReached("context_limit")
-            if str(stop) == "context_limit" and self._is_first(history):
+            if (
+                str(stop) == "context_limit"
+                and self._is_first(history)
+                and not self.has_policy_spoken()
+            ):
                 raise _no_room(cause, prompt) from None
             self.trace.unanswered.extend(history.new)
             raise stop from None

@@ -17,6 +17,7 @@ REQUEST_SUBJECTS = frozenset({pb.SUBJECT_TRACE, pb.SUBJECT_REQUEST})
 NOT_LIVE_KINDS = SCORING_KINDS | {pb.HOOK_KIND_SOLUTION}
 """Those for which a model's episode needs no task object."""
 NO_SOLUTION = "has no @solution to give its replies."
+"""How a failure's message ends if `validate` is only to warn."""
 
 _MARK = "__rollmesh_hook__"
 

@@ -17,6 +17,8 @@ from rollmesh.core.errors import InputError, require, unknown
 from rollmesh.ecosystems.generated import typed
 
 MAX_PLAYERS = 15
+MAX_RELAYED_CHARS = 2000
+"""Of another player's reply. Otherwise one could win by filling its opponent's context."""
 
 _one_at_a_time = threading.Lock()
 _word_games: dict[str, Any] = {}
@@ -69,7 +71,8 @@ class Game:
             player, messages = self._layers[-1].get_observation()
         names, a_move = self._env.state.role_mapping, self._library.ObservationType.PLAYER_ACTION
         lines = [
-            f"[{names.get(sender, f'Player {sender}')}] {text}"
+            f"[{names.get(sender, f'Player {sender}')}] "
+            + (text[-MAX_RELAYED_CHARS:] if kind is a_move else text)
             for sender, text, kind in messages
             if kind is not a_move or self._shows_move(player, sender, text)
         ]

@@ -1,7 +1,6 @@
 """Having the run's judge grade a reply, against a reference or by a rubric."""
 
 import hashlib
-import itertools
 import json
 from collections.abc import Sequence
 from typing import overload
@@ -106,8 +105,8 @@ def _ask(
     except Unreadable as error:
         why = f"Its verdict cannot be read. {error}"
     except InputError:  # too long, which must not be a way to escape a low score
-        opening = itertools.takewhile(lambda node: not node.sampled, before)
-        ours = case | {"conversation": verdicts.spoken(n.message for n in opening), "reply": ""}
+        given = (node.message for node in before if not node.sampled)
+        ours = case | {"conversation": verdicts.spoken(given), "reply": ""}
         if len(question) > 2 * len(ballot.question(ours)):
             return [weight < 0 for weight in rubric.values()]
         why = "The task's own text is too long for its context."

@@ -89,6 +89,7 @@ def run_pytest(
     program = [command] if isinstance(command, str) else list(command)
 
     def steps() -> Steps[PytestReport]:
+        yield from _check_installed(sandbox, program)  # before the code under test can break it
         path = f"/tmp/pytest-{secrets.token_hex(8)}.xml"  # where no report can lie in wait
         flags = [f"--junitxml={path}", "--rootdir=.", "--continue-on-collection-errors"]
         argv = [*program, *flags, *arguments]
@@ -96,7 +97,6 @@ def run_pytest(
         try:
             report = yield sandbox.read(path, max_bytes=MAX_REPORT_BYTES)
         except OSError as error:
-            yield from _check_installed(sandbox, program)
             how = "ran out of time" if ran.timed_out else f"ended with code {ran.exit_code}"
             return PytestReport(problem=f"pytest {how}. {error}\n{ran.stdout[-2000:]}")
         yield sandbox.exec(["rm", "-f", path])

@@ -6,8 +6,11 @@ import pydantic
 import rollmesh as rm
 from rollmesh import v1 as pb
 from rollmesh.core.errors import Failed, InputError
+from rollmesh.grading import verdicts
 
 DONE = "[DONE]"
+# A talk that reaches one of these has gone on too long, or the agent has said too much.
+WORN_OUT = ("turn_limit", "context_limit")
 OPENING = "Hello. What can I do for you?"
 BRIEF = """{persona}
 
@@ -48,11 +51,13 @@ class SimulatedUser(rm.Play):
         ):
             reply = OPENING
             for _ in range(self.turns):
-                said = (await user.say(reply)).strip()
+                said = (await user.say(verdicts.defuse(reply))).strip()
                 if said.endswith(DONE) or not said:
                     break
                 reply = await agent.say(said)
+        if user.trace.stop_reason in WORN_OUT and agent.trace.calls:
+            agent.trace.proto.truncated = True
         # The agent must not be scored on a talk that the user's model broke off.
-        if user.trace.truncated or not user.trace.last_reply.strip() or not agent.trace.calls:
+        elif user.trace.truncated or not user.trace.last_reply.strip() or not agent.trace.calls:
             how = user.trace.stop_reason if user.trace.truncated else "it had nothing to say"
             raise Failed(pb.FAILURE_KIND_MODEL, f"The simulated user broke off the talk: {how}.")

@@ -110,6 +110,9 @@ class Sandbox:
         self.is_isolated, self.has_users = handle.is_isolated, handle.has_users
         self.hostnames = {name.lower() for name in handle.hostnames}
         self.deadline = math.inf
+        self.time_left: Callable[[], float] = lambda: self.deadline - time.monotonic()
+        self.has_overrun = self.has_died = False
+        """Whether a call has run out of time, and whether one has raised SandboxDied."""
         self.unawaited = 0
         self._handle = handle
         self._main = self  # what a sidecar's calls count against
@@ -161,6 +164,7 @@ class Sandbox:
         )
         outputs, errors = io.BytesIO(), io.BytesIO()
         end = await self._run(spec, stdin, stdout or outputs, errors)
+        self._main.has_overrun |= end.timed_out
         if end.timed_out and cut_short:
             raise SandboxOverran(f"The command {command!r:.80} was still running at the deadline.")
         return ExecResult(
@@ -341,8 +345,8 @@ class Sandbox:
 
     @property
     def _seconds_left(self) -> float | None:
-        deadline = self._main.deadline
-        return None if deadline == math.inf else max(deadline - time.monotonic(), 0.001)
+        left = self._main.time_left()
+        return None if left == math.inf else max(left, 0.001)
 
     async def _send(self, method: Any, requests: "_Requests") -> None:
         with requests, self._calling(call := method(iter(requests), timeout=self._seconds_left)):
@@ -369,12 +373,14 @@ class Sandbox:
         except grpc.aio.AioRpcError as status:
             if status.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
                 # Perhaps by our stall, which only a floor is checked for.
+                self._main.has_overrun = True
                 self._main._lost = SandboxOverran("Files were still being moved at the deadline.")
                 raise self._main._lost from None
             error = from_status(status)
             name, _, text = str(error).partition(": ")
             if isinstance(error, NotReady) and name in errno.errorcode.values():
                 raise OSError(getattr(errno, name), text) from None
+            self._main.has_died |= isinstance(error, SandboxDied)
             if isinstance(error, SandboxDied | InputError):
                 raise error from None
             if isinstance(error, Unavailable):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from rollmesh import v1 as pb
 from rollmesh.core import packing
-from rollmesh.core.errors import InputError, SandboxDied, unknown
+from rollmesh.core.errors import InputError, SandboxDied, SandboxOverran, unknown
 from rollmesh.core.hooks import Hook
 from rollmesh.core.messages import message_from_dict
 from rollmesh.core.play import seats_of
@@ -18,7 +18,7 @@ from rollmesh.core.task import Task
 from rollmesh.core.tools import LiveTool
 from rollmesh.core.trace import Trace
 from rollmesh.taskset.orders import Orders, Sitting
-from rollmesh.workers.hooks import Caller
+from rollmesh.workers.hooks import SANDBOX_SLACK_SECONDS, Caller
 
 if TYPE_CHECKING:
     from rollmesh.rpc.sandbox import Sandbox
@@ -34,7 +34,7 @@ class AgentStopped(Exception):
         self.talk = talk
 
 
-_THE_POLICYS_DOING = (AgentStopped, SandboxDied)
+_THE_POLICYS_DOING = (AgentStopped, SandboxDied, SandboxOverran)
 
 
 @dataclass
@@ -84,18 +84,27 @@ class Agents:
         report = await orders.give(pb.Order(id=loan.id, lend=lend))
         with replace(self._caller, handle=report.sandbox).sandbox("play", math.inf) as sandbox:
             self._loans[sandbox] = loan
+            sandbox.time_left = lambda: orders.job.seconds_left - SANDBOX_SLACK_SECONDS
             try:
                 yield sandbox
-            except _THE_POLICYS_DOING:
-                await self._give_back(sandbox)
+            except Exception as error:
+                # After a bug, scoring a talk that is still open could only hide that bug.
+                if isinstance(error, _THE_POLICYS_DOING) or not self._open_in(loan):
+                    await self._give_back(sandbox)
                 raise
             await self._give_back(sandbox)
 
     async def _give_back(self, sandbox: "Sandbox") -> None:
         loan, orders = self._loans.pop(sandbox), self._orders
-        for sitting in [each for each in orders.sittings.values() if each.sandbox == loan.id]:
+        for sitting in self._open_in(loan):
             await orders.finish(sitting)
-        await orders.give(pb.Order(id=loan.id, end=True))
+        await orders.give(
+            pb.Order(id=loan.id, end=True, overran=sandbox.has_overrun, died=sandbox.has_died)
+        )
+
+    def _open_in(self, loan: _Loan) -> list[Sitting]:
+        sittings = self._orders.sittings.values()
+        return [each for each in sittings if each.sandbox == loan.id and not each.has_ended]
 
     async def _seat(
         self,

@@ -5,7 +5,7 @@ from contextlib import closing
 
 from rollmesh import v1 as pb
 from rollmesh.core import packing
-from rollmesh.core.errors import InputError, SandboxDied, explain
+from rollmesh.core.errors import InputError, SandboxDied, SandboxOverran, explain
 from rollmesh.core.trace import Trace
 from rollmesh.taskset.agents import Agents
 from rollmesh.taskset.live import check_recorded
@@ -26,7 +26,7 @@ async def direct(job: TasksetJob, request: pb.SetupTask) -> None:
         floored, returned = "", None
         try:
             returned = await caller.call(hook, subject=agents)
-        except SandboxDied as error:
+        except (SandboxDied, SandboxOverran) as error:
             floored = explain(error)
         if returned is not None:
             raise InputError("`play` must return nothing. For a reward, use trace.record_reward.")

@@ -144,18 +144,22 @@ class SetupTask(_message.Message):
     def __init__(self, task: _Optional[_Union[_task_pb2.Task, _Mapping]] = ..., sandbox: _Optional[_Union[_runtime_pb2.Sandbox, _Mapping]] = ..., hook_seconds: _Optional[float] = ..., object: _Optional[int] = ..., seat: _Optional[str] = ...) -> None: ...
 
 class Order(_message.Message):
-    __slots__ = ("id", "seat", "say", "lend", "end")
+    __slots__ = ("id", "seat", "say", "lend", "end", "overran", "died")
     ID_FIELD_NUMBER: _ClassVar[int]
     SEAT_FIELD_NUMBER: _ClassVar[int]
     SAY_FIELD_NUMBER: _ClassVar[int]
     LEND_FIELD_NUMBER: _ClassVar[int]
     END_FIELD_NUMBER: _ClassVar[int]
+    OVERRAN_FIELD_NUMBER: _ClassVar[int]
+    DIED_FIELD_NUMBER: _ClassVar[int]
     id: int
     seat: SeatAgent
     say: _trace_pb2.Message
     lend: LendSandbox
     end: bool
-    def __init__(self, id: _Optional[int] = ..., seat: _Optional[_Union[SeatAgent, _Mapping]] = ..., say: _Optional[_Union[_trace_pb2.Message, _Mapping]] = ..., lend: _Optional[_Union[LendSandbox, _Mapping]] = ..., end: bool = ...) -> None: ...
+    overran: bool
+    died: bool
+    def __init__(self, id: _Optional[int] = ..., seat: _Optional[_Union[SeatAgent, _Mapping]] = ..., say: _Optional[_Union[_trace_pb2.Message, _Mapping]] = ..., lend: _Optional[_Union[LendSandbox, _Mapping]] = ..., end: bool = ..., overran: bool = ..., died: bool = ...) -> None: ...
 
 class SeatAgent(_message.Message):
     __slots__ = ("seat", "task", "object", "sandbox", "talk")

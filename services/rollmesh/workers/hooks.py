@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from rollmesh.rpc.sandbox import Sandbox
 
 # After its deadline, a function that waits on a command gets this long to hear that it overran.
-_SANDBOX_SLACK_SECONDS = 5.0
+SANDBOX_SLACK_SECONDS = 5.0
 # If the judge took more of its time than this, an overrun is not the policy's doing.
 _FAIR_SHARE = 0.05
 
@@ -68,7 +68,8 @@ class Caller:
 
                 sandbox = lent.enter_context(self.sandbox(name, seconds))
                 given["sandbox"] = BlockingSandbox(sandbox) if hook.blocking else sandbox
-                seconds += _SANDBOX_SLACK_SECONDS
+            if hook.takes("sandbox") or hook.kind == pb.HOOK_KIND_PLAY:
+                seconds += SANDBOX_SLACK_SECONDS
             supplied = {key: given.get(what, subject) for key, what in hook.parameters.items()}
             selves = [owner] if hook.is_method else []
             function = functools.partial(hook.function, *selves, **supplied, **(arguments or {}))

@@ -7,6 +7,7 @@ coroutines use signals, the two threads change places.
 
 import asyncio
 import ctypes
+import math
 import os
 import queue
 import signal
@@ -56,6 +57,12 @@ class Job(Generic[In, Out]):
         """It leaves behind a thread that is out of time."""
         self._diverted: dict[str, Callable[[Any], object]] = {}
         self._deadline: _Deadline | None = None
+
+    @property
+    def seconds_left(self) -> float:
+        """For the code that is running."""
+        when = self._deadline and self._deadline.timeout.when()
+        return when - asyncio.get_running_loop().time() if when else math.inf
 
     def send(self, item: Out) -> None:
         self._worker.send(Kind.ITEM, self._key, item.SerializeToString())

@@ -7,7 +7,7 @@ from typing import Any
 import pydantic
 
 from rollmesh.core.errors import InputError, SandboxDied, SandboxOverran, explain
-from rollmesh.core.hooks import solution
+from rollmesh.core.hooks import NO_SOLUTION, solution
 from rollmesh.core.mcp_server import McpServer
 from rollmesh.core.task import Task
 from rollmesh.core.trace import Trace
@@ -34,7 +34,7 @@ class HarborTask(Task):
     async def solve(self, sandbox: Sandbox) -> str:
         step, variables = self.plan.steps[self.step], Variables(self.plan.allowed)
         if not step.solution:
-            raise InputError(f"The task {self.id!r} has no solution/solve.sh.")
+            raise InputError(f"With no solution/solve.sh, the task {self.id!r} {NO_SOLUTION}")
         env = fill_all(variables.table(self.plan.solution_env, "solution.env"))
         files = await asyncio.to_thread(
             Folder(self.plan.folder).select, [step.solution], ignoring=True

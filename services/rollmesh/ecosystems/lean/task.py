@@ -11,6 +11,7 @@ from typing import Self
 
 import rollmesh as rm
 from rollmesh.core.errors import InputError
+from rollmesh.core.hooks import NO_SOLUTION
 from rollmesh.ecosystems.lean.source import Theorem, code_in
 from rollmesh.ecosystems.lean.toolchain import FILE, OWN_SECONDS, Refused, Toolchain
 
@@ -84,10 +85,7 @@ class Prove(rm.Task):
     @rm.solution
     def reference(self) -> str:
         if not self.theorem.reference:
-            raise InputError(
-                f"{self.theorem.name} has no reference proof. "
-                "If a column has one, name it: --set taskset.proof_column=NAME"
-            )
+            raise InputError(f"With no reference proof, {self.theorem.name} {NO_SOLUTION}")
         return f"```lean4\n{self.theorem.reference}```"
 
     async def _edited_file(self, sandbox: rm.Sandbox) -> str | None:

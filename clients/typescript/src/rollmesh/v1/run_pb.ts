@@ -234,7 +234,7 @@ export type RunConfig = Message<"rollmesh.v1.RunConfig"> & {
   judge?: Model | undefined;
 
   /**
-   * The next four plug hooks into every task, by name.
+   * The next four plug hooks, by name, into every task that a taskset lists.
    *
    * @generated from field: map<string, rollmesh.v1.HookSetting> rewards = 13;
    */
