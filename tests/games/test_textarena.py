@@ -96,6 +96,11 @@ def test_no_seed_is_in_two_splits_or_under_two_settings():
     assert ends == sorted(set(ends)) and ends[-1] < 2**32
 
 
+def test_a_player_cannot_fill_its_opponents_context(match, model):
+    match("TicTacToe-v0", lambda call: "~" * 9000 + first_free_cell(call), engine="chat")
+    assert 0 < model.calls[1].prompt.count("~") <= 2000
+
+
 @pytest.mark.parametrize(
     ("game", "move", "reward", "reason"),
     [

@@ -72,7 +72,7 @@ class Game:
         names, a_move = self._env.state.role_mapping, self._library.ObservationType.PLAYER_ACTION
         lines = [
             f"[{names.get(sender, f'Player {sender}')}] "
-            + (text[-MAX_RELAYED_CHARS:] if kind is a_move else text)
+            + str(text)[-MAX_RELAYED_CHARS if kind is a_move else 0 :]
             for sender, text, kind in messages
             if kind is not a_move or self._shows_move(player, sender, text)
         ]

@@ -81,10 +81,11 @@ class Agents:
         lend = pb.LendSandbox(
             task=packed, artifacts_of=artifacts_of.proto.id if artifacts_of else 0
         )
+        orders.job.allow_slack(SANDBOX_SLACK_SECONDS)
         report = await orders.give(pb.Order(id=loan.id, lend=lend))
         with replace(self._caller, handle=report.sandbox).sandbox("play", math.inf) as sandbox:
             self._loans[sandbox] = loan
-            sandbox.time_left = lambda: orders.job.seconds_left - SANDBOX_SLACK_SECONDS
+            sandbox.time_left = orders.job.seconds_left
             try:
                 yield sandbox
             except Exception as error:

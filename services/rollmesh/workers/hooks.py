@@ -68,7 +68,6 @@ class Caller:
 
                 sandbox = lent.enter_context(self.sandbox(name, seconds))
                 given["sandbox"] = BlockingSandbox(sandbox) if hook.blocking else sandbox
-            if hook.takes("sandbox") or hook.kind == pb.HOOK_KIND_PLAY:
                 seconds += SANDBOX_SLACK_SECONDS
             supplied = {key: given.get(what, subject) for key, what in hook.parameters.items()}
             selves = [owner] if hook.is_method else []

@@ -41,6 +41,7 @@ class _Deadline:
     seconds: float
     complaint: str
     waits: int = 0
+    slack: float = 0
 
 
 class Job(Generic[In, Out]):
@@ -58,11 +59,16 @@ class Job(Generic[In, Out]):
         self._diverted: dict[str, Callable[[Any], object]] = {}
         self._deadline: _Deadline | None = None
 
-    @property
     def seconds_left(self) -> float:
-        """For the code that is running."""
-        when = self._deadline and self._deadline.timeout.when()
-        return when - asyncio.get_running_loop().time() if when else math.inf
+        """For the code that is running, without its slack."""
+        if not (self._deadline and (when := self._deadline.timeout.when())):
+            return math.inf
+        return when - self._deadline.slack - asyncio.get_running_loop().time()
+
+    def allow_slack(self, seconds: float) -> None:
+        """From its next wait on, the code that is running is stopped that long after its time."""
+        if self._deadline:
+            self._deadline.slack = seconds
 
     def send(self, item: Out) -> None:
         self._worker.send(Kind.ITEM, self._key, item.SerializeToString())
@@ -100,8 +106,9 @@ class Job(Generic[In, Out]):
                 self._enter(deadline)
 
     def _enter(self, deadline: _Deadline) -> None:
-        deadline.timeout.reschedule(asyncio.get_running_loop().time() + deadline.seconds)
-        payload = f"{deadline.seconds} {deadline.complaint}".encode()
+        seconds = deadline.seconds + deadline.slack
+        deadline.timeout.reschedule(asyncio.get_running_loop().time() + seconds)
+        payload = f"{seconds} {deadline.complaint}".encode()
         self._worker.send(Kind.ENTER, self._key, payload)
         self._worker.flush()  # now, since the code may never give the loop another turn
 
