@@ -21,6 +21,11 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail if any test is skipped")
+    parser.addoption("--postgres", action="store_true", help="store clusters' runs in PostgreSQL")
+
+
+def pytest_configure(config):
+    Cluster.on_postgres = config.getoption("--postgres")
 
 
 def pytest_sessionfinish(session):

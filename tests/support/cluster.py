@@ -13,16 +13,23 @@ from pathlib import Path
 import psutil
 
 from rollmesh_client import Client
+from tests.support.postgres import shared_server
 
 ROLLMESH = [sys.executable, "-m", "rollmesh"]
 PEERS = ("taskset", "harness", "scoring", "runtime")
 
 
 class Cluster:
-    def __init__(self, flags=None, env=None):
+    """A further replica is named like "coordinator-b"."""
+
+    on_postgres = False
+
+    def __init__(self, flags=None, env=None, store=None):
         self.env = os.environ | (env or {})
         self.folder = Path(tempfile.mkdtemp(prefix="rollmesh-test-"))
-        self.store = self.folder / "store"
+        self.store = store or (
+            shared_server().new_database() if self.on_postgres else self.folder / "store"
+        )
         self.flags = flags or {}
         self.processes = {}
 
@@ -49,11 +56,12 @@ class Cluster:
 
     def start(self, *names):
         for name in names:
-            argv = [*ROLLMESH, "serve", name, "--listen", self.address(name)]
-            if name == "coordinator":
+            service = name.partition("-")[0]
+            argv = [*ROLLMESH, "serve", service, "--listen", self.address(name)]
+            if service == "coordinator":
                 argv += ["--store", str(self.store)]
                 argv += [f"--{peer}={self.address(peer)}" for peer in PEERS]
-            argv += self.flags.get(name, [])
+            argv += self.flags.get(service, [])
             self.processes[name] = subprocess.Popen(
                 argv, stdout=subprocess.PIPE, text=True, env=self.env
             )

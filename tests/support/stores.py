@@ -4,15 +4,20 @@ import sqlite3
 from contextlib import closing
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.store import FILE_NAME, KINDS, Reader, Row, Writer
+from rollmesh.coordinator.store import open_database, open_reader
+from rollmesh.coordinator.store.books import open_books
+from rollmesh.coordinator.store.rows import KINDS, Row
+from rollmesh.coordinator.store.sqlite import FILE_NAME
 
 
 def copy_run(store, run_id, folder):
     """Out of a store that other tests share."""
-    with closing(Reader(store)) as reader, closing(Writer(folder)) as writer:
+    with open_reader(store) as reader, closing(open_database(folder, writing=True)) as db:
         run = reader.run(run_id)
         events = (event for event in reader.events(run_id) if event.seq <= run.last_seq)
-        writer.commit([(run_id, run.SerializeToString())], [Row.of(run_id, e) for e in events])
+        with open_books(db, pb.Run(id=run_id), create=True) as books:
+            books.append(list(map(Row.of, events)))
+            books.run.CopyFrom(run)
     return folder
 
 

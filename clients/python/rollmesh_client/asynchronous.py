@@ -195,6 +195,14 @@ class AsyncRun:
     async def ack(self, seq: int) -> None:
         await self._unary(self._stub.Ack, pb.AckRequest(run_id=self.id, seq=seq))
 
+    async def prune(self, seq: int | None = None) -> pb.Run:
+        request = pb.PruneRequest(run_id=self.id, seq=seq)
+        run: pb.Run = (await self._unary(self._stub.Prune, request)).run
+        return run
+
+    async def delete(self) -> None:
+        await self._unary(self._stub.DeleteRun, pb.DeleteRunRequest(run_id=self.id))
+
     async def _groups(self, after: int, until_idle: bool) -> AsyncIterator[Group]:
         request = pb.WatchRequest(
             run_id=self.id, after=after, view=pb.VIEW_SAMPLES, until_idle=until_idle

@@ -217,6 +217,15 @@ class Run:
     def ack(self, seq: int) -> None:
         self._unary(self._stub.Ack, pb.AckRequest(run_id=self.id, seq=seq))
 
+    def prune(self, seq: int | None = None) -> pb.Run:
+        """Removes the groups that ended by `seq`. Default: all that have been acknowledged."""
+        run: pb.Run = self._unary(self._stub.Prune, pb.PruneRequest(run_id=self.id, seq=seq)).run
+        return run
+
+    def delete(self) -> None:
+        """Removes the run, which must be idle."""
+        self._unary(self._stub.DeleteRun, pb.DeleteRunRequest(run_id=self.id))
+
     def _groups(self, after: int, until_idle: bool) -> Iterator[Group]:
         request = pb.WatchRequest(
             run_id=self.id, after=after, view=pb.VIEW_SAMPLES, until_idle=until_idle

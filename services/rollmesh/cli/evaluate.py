@@ -18,7 +18,8 @@ from rollmesh.cli.report import showing_progress, summary_text
 from rollmesh.cli.spec import Spec
 from rollmesh.cli.summary import KINDS, Summary
 from rollmesh.cli.terminal import harmless
-from rollmesh.coordinator.store import FILE_NAME, Reader
+from rollmesh.coordinator.store import open_reader
+from rollmesh.coordinator.store.sqlite import FILE_NAME
 from rollmesh.core import settings
 from rollmesh.core.errors import InputError, Unavailable
 from rollmesh.core.ids import new_run_id
@@ -141,9 +142,7 @@ def _on_server(job: Evaluation, summary: Summary) -> pb.Run:
             client.run(job.run_id).state()  # or another server would start the run afresh
         run = client.create_run(job.run_id, **job.settings)
         try:
-            events = mirror.copy(
-                run.update(paused=False), copied, run.events(copied, until_idle=True)
-            )
+            events = mirror.copy(run.update(paused=False), run.events(copied, until_idle=True))
             with closing(events):
                 _follow(job, summary, events)
         except KeyboardInterrupt:
@@ -166,7 +165,7 @@ def _follow(job: Evaluation, summary: Summary, events: Iterable[pb.Event]) -> No
 
 
 def _catch_up(job: Evaluation, summary: Summary) -> None:
-    with closing(Reader(job.folder)) as reader:
+    with open_reader(job.folder) as reader:
         for event in reader.events(job.run_id, KINDS, summary.seq):
             summary.add(event)
 
@@ -174,5 +173,5 @@ def _catch_up(job: Evaluation, summary: Summary) -> None:
 def _stored_runs(folder: Path) -> list[pb.Run]:
     if not (folder / FILE_NAME).is_file():
         return []
-    with closing(Reader(folder)) as reader:
+    with open_reader(folder) as reader:
         return reader.runs()

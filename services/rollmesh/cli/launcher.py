@@ -16,6 +16,7 @@ from rollmesh.core.errors import InputError, RollmeshError, Unavailable
 
 STOP_SECONDS = 15.0
 RESTART_SECONDS = 0.5
+STORE_VARIABLES = ("ROLLMESH_STORE", "PGPASSWORD", "PGPASSFILE")
 _MAX_FOLDER_CHARS = 60  # a socket's path may have about a hundred
 
 
@@ -144,7 +145,9 @@ def launch(listens: dict[str, str | None], options: Spec, keys: Iterable[str]) -
         spec = dataclasses.replace(options, service=name, listen=addresses[name], peers=peers)
         if listens[name] is None:
             spec = dataclasses.replace(spec, tls_cert=None, tls_key=None)
-        return Child(spec, sockets, () if name == "coordinator" else keys)
+        if name == "coordinator":
+            return Child(spec, sockets, ())
+        return Child(dataclasses.replace(spec, store=""), sockets, [*keys, *STORE_VARIABLES])
 
     stack = Stack(make)
     try:

@@ -19,7 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Folder = Annotated[Path, Argument(metavar="DIR", help="What `eval -o` or `serve --store` wrote.")]
+Store = Annotated[str, Argument(metavar="DIR", help="What `eval -o` or `serve --store` wrote.")]
 RunId = Annotated[str | None, Option("--run", metavar="ID", help="Which run, if DIR has several.")]
 PassReward = Annotated[float, Option(help="The reward that pass@k counts as a pass.")]
 Server = Annotated[str | None, Option(metavar="ADDRESS", help="Use a running coordinator.")]
@@ -180,7 +180,12 @@ def serve(
         str | None,
         Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH. Default 127.0.0.1:7400."),
     ] = None,
-    store: Annotated[Path, Option(metavar="DIR", help="For the event log.")] = Path("runs/server"),
+    store: Annotated[
+        str,
+        Option(
+            metavar="DIR", envvar="ROLLMESH_STORE", help="For the event log; or postgresql://..."
+        ),
+    ] = "runs/server",
     gateway: Annotated[
         str | None,
         Option(metavar="HOST:PORT", help="For agents' HTTP. Default: any port of --listen's host."),
@@ -224,7 +229,7 @@ def serve(
         tls_cert=tls_cert,
         tls_key=tls_key,
         drain_seconds=drain_seconds,
-        store=str(store),
+        store=store,
         peers={name: addresses for name, addresses in remote.items() if addresses},
         lease_seconds=lease_seconds,
         gateway=gateway or "",
@@ -242,7 +247,7 @@ def serve(
 
 @app.command()
 def show(
-    folder: Folder,
+    store: Store,
     episode: Annotated[
         str | None, Argument(metavar="[EPISODE]", help="An episode's, a group's or a task's id.")
     ] = None,
@@ -257,7 +262,7 @@ def show(
     """Print episodes as transcripts."""
     from rollmesh.cli import show
 
-    show.show(folder, run, episode, count, status, tokens=tokens, artifacts=artifacts)
+    show.show(store, run, episode, count, status, tokens=tokens, artifacts=artifacts)
 
 
 @app.command("list")
@@ -270,7 +275,7 @@ def list_plugins() -> None:
 
 @app.command()
 def export(
-    folder: Folder,
+    store: Store,
     format: Annotated[
         Format | None, Option(help="Default: episodes, or samples for -o FILE.parquet.")
     ] = None,
@@ -293,13 +298,13 @@ def export(
     from rollmesh.cli.export.command import Options, export
     from rollmesh.cli.stored import open_run
 
-    with open_run(folder, run, rescoring) as stored:
+    with open_run(store, run, rescoring) as stored:
         export(stored, Options(format, output, images, min_reward))
 
 
 @app.command()
 def audit(
-    folder: Folder,
+    store: Store,
     model: Annotated[
         str | None,
         Option("-m", "--model", metavar="MODEL", help="A Hugging Face model. Default: the run's."),
@@ -320,12 +325,12 @@ def audit(
     from rollmesh.cli.audit.command import Options, audit
 
     options = Options(model, tolerance, episodes, policy_version, device, dtype)
-    raise typer.Exit(audit(folder, run, options, as_json=as_json))
+    raise typer.Exit(audit(store, run, options, as_json=as_json))
 
 
 @app.command()
 def rescore(
-    folder: Folder,
+    store: Store,
     taskset: Annotated[
         str | None, Option(metavar="FILE", help="Where the taskset is now, if it has moved.")
     ] = None,
@@ -348,7 +353,7 @@ def rescore(
     given = {"taskset": options.located("taskset.id", taskset or ""), "runtime": runtime}
     more = nest({"concurrency": concurrency} | options.gather([], assignments or [], {}))
     raise typer.Exit(
-        rescore.rescore(folder, run, given | more, server, pass_reward, as_json=as_json)
+        rescore.rescore(store, run, given | more, server, pass_reward, as_json=as_json)
     )
 
 

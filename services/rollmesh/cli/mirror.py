@@ -4,12 +4,13 @@ import io
 import itertools
 import time
 from collections.abc import Generator, Iterable
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.store import Reader, Row, Writer
+from rollmesh.coordinator.store import blobs, open_database
+from rollmesh.coordinator.store.books import open_books
+from rollmesh.coordinator.store.rows import Row
 
 if TYPE_CHECKING:
     from rollmesh_client import Client, Run
@@ -22,25 +23,20 @@ _COMMIT_SECONDS = 1.0
 class Mirror:
     def __init__(self, folder: Path, server: str, client: "Client") -> None:
         self._client = client
-        self._writer = Writer(folder)
-        with closing(Reader(folder)) as reader:
-            self._rescorings = max((run.rescorings for run in reader.runs()), default=0)
+        self._db = open_database(folder, writing=True)
         (folder / SERVER_FILE).write_text(server)
 
-    def copy(
-        self, run: pb.Run, after: int, events: Iterable[pb.Event]
-    ) -> Generator[pb.Event, None, None]:
-        """Passes the events on. The copy of `run` has its id and settings, but not its counts."""
-        state = pb.Run(id=run.id, config=run.config, created_at=run.created_at, last_seq=after)
-        state.rescorings = self._rescorings
+    def copy(self, run: pb.Run, events: Iterable[pb.Event]) -> Generator[pb.Event, None, None]:
+        """Passes the events on. They must be all that follow those which it has."""
+        state = pb.Run(id=run.id, config=run.config, created_at=run.created_at)
         rows: list[Row] = []
         committed = time.monotonic()
         self._commit(state, rows)
         try:
             for event in events:
-                self._copy_artifacts(event.episode_ended)
+                self._copy_artifacts(run, event)
                 state.rescorings = max(state.rescorings, event.run_changed.rescorings)
-                rows.append(Row.of(run.id, event))
+                rows.append(Row.of(event))
                 if time.monotonic() - committed > _COMMIT_SECONDS:
                     batch, rows, committed = rows, [], time.monotonic()
                     self._commit(state, batch)
@@ -50,19 +46,20 @@ class Mirror:
 
     def catch_up(self, run: "Run", after: int) -> None:
         state = run.state()
-        for _ in self.copy(
-            state, after, itertools.islice(run.events(after), state.last_seq - after)
-        ):
+        for _ in self.copy(state, itertools.islice(run.events(after), state.last_seq - after)):
             pass
 
     def close(self) -> None:
-        self._writer.close()
+        self._db.close()
 
-    def _copy_artifacts(self, ended: pb.EpisodeEnded) -> None:
-        for artifact in (each for trace in ended.traces for each in trace.artifacts):
+    def _copy_artifacts(self, run: pb.Run, event: pb.Event) -> None:
+        for artifact in (each for trace in event.episode_ended.traces for each in trace.artifacts):
             if artifact.HasField("archive"):
-                self._writer.put_file(io.BytesIO(self._client.read_blob(artifact.archive)))
+                archive = io.BytesIO(self._client.read_blob(artifact.archive))
+                blobs.put_file(self._db, blobs.Owner(run.id, event.group_id), archive)
 
     def _commit(self, state: pb.Run, rows: list[Row]) -> None:
-        state.last_seq = rows[-1].seq if rows else state.last_seq
-        self._writer.commit([(state.id, state.SerializeToString())], rows)
+        with open_books(self._db, state, create=True) as books:
+            books.append(rows)
+            books.run.config.CopyFrom(state.config)
+            books.run.rescorings = max(books.run.rescorings, state.rescorings)

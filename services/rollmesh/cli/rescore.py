@@ -14,6 +14,7 @@ from rollmesh.cli.report import showing_progress, summary_text
 from rollmesh.cli.spec import Spec
 from rollmesh.cli.stored import open_run
 from rollmesh.cli.summary import Summary
+from rollmesh.coordinator.store import is_url
 from rollmesh.core.errors import InputError
 from rollmesh.core.keys import key_variables
 from rollmesh_client import Client, Run
@@ -22,7 +23,7 @@ _SERVICES = ("coordinator", "taskset", "scoring", "runtime")
 
 
 def rescore(
-    folder: Path,
+    store: str,
     run_id: str | None,
     given: dict[str, Any],
     server: str | None,
@@ -31,14 +32,15 @@ def rescore(
     as_json: bool,
 ) -> int:
     """Returns the exit code."""
-    with open_run(folder, run_id) as stored:
+    name = "the database" if is_url(store) else store
+    with open_run(store, run_id) as stored:
         state, before, summary = stored.run, Summary(pass_reward), Summary(pass_reward)
         for event in stored.endings():
             before.add(event)
     if not before.statuses.total():
-        raise InputError(f"The run in {folder} has no finished episode to score.")
+        raise InputError(f"The run in {name} has no finished episode to score.")
     began, kept = time.monotonic(), 0
-    with _serving(folder, state, server) as run:
+    with _serving(store, state, server) as run:
         with showing_progress(summary, before.statuses.total()) as update:
             for event in run.rescore(**given):
                 summary.add(event)
@@ -46,7 +48,7 @@ def rescore(
                 kept += sum(score.recorded for trace in traces for score in trace.scores)
                 update()
         number = run.state().rescorings
-    figures = {"run": state.id, "output": str(folder), **summary.as_dict(), "rescoring": number}
+    figures = {"run": state.id, "output": name, **summary.as_dict(), "rescoring": number}
     figures |= {"earlier_reward_mean": before.reward.value, "kept_scores": kept}
     figures["seconds"] = time.monotonic() - began
     print(json.dumps(figures) if as_json else summary_text(figures))
@@ -54,9 +56,10 @@ def rescore(
 
 
 @contextmanager
-def _serving(folder: Path, state: pb.Run, server: str | None) -> Iterator[Run]:
+def _serving(store: str, state: pb.Run, server: str | None) -> Iterator[Run]:
     """A copy of a server's run is rescored there, and then brought up to date."""
-    is_copy = (folder / SERVER_FILE).exists()
+    folder = Path(store)
+    is_copy = not is_url(store) and (folder / SERVER_FILE).exists()
     if is_copy:
         server = server or (folder / SERVER_FILE).read_text()
     if server:
@@ -67,7 +70,7 @@ def _serving(folder: Path, state: pb.Run, server: str | None) -> Iterator[Run]:
                     mirror.catch_up(run, state.last_seq)
         return
     keys = key_variables(state.config)
-    with launch(dict.fromkeys(_SERVICES), Spec(store=str(folder), resume=False), keys) as stack:
+    with launch(dict.fromkeys(_SERVICES), Spec(store=store, resume=False), keys) as stack:
         stack.start(_SERVICES)
         with Client(stack.wait_until_ready()["coordinator"], reconnect_seconds=60) as client:
             yield client.run(state.id)

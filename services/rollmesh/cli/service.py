@@ -69,8 +69,8 @@ def _server(spec: Spec, listener: Listener) -> AbstractAsyncContextManager[str]:
     serve = cast(Serve, importlib.import_module(f"rollmesh.{spec.service}.server").serve)
     capacity = {"capacity": spec.capacity} if spec.capacity else {}
     if spec.service == "coordinator":
-        store, gateway = Path(spec.store), (spec.gateway, spec.gateway_host)
-        return serve(listener, store, spec.peers, spec.lease_seconds, spec.resume, *gateway)
+        gateway = (spec.gateway, spec.gateway_host)
+        return serve(listener, spec.store, spec.peers, spec.lease_seconds, spec.resume, *gateway)
     if spec.service == "runtime":
         return serve(listener, **capacity)
     if spec.service == "policy":

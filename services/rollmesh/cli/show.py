@@ -32,7 +32,7 @@ Facts = list[tuple[str, str]]
 
 
 def show(
-    folder: Path,
+    store: str,
     run_id: str | None,
     id: str | None,
     count: int,
@@ -42,7 +42,7 @@ def show(
     artifacts: Path | None,
 ) -> None:
     console = Console(highlight=False)
-    with open_run(folder, run_id) as stored:
+    with open_run(store, run_id) as stored:
         if tokens:
             stored.require_tokens()
         renderer_of = functools.cache(lambda seat: load_renderer(stored.model_of(seat)))

@@ -1,13 +1,15 @@
 """Opening a stored run from the command line."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.history import as_rescored, read_episode, read_samples
-from rollmesh.coordinator.store import Reader
+from rollmesh.coordinator.store import is_url, open_reader
+from rollmesh.coordinator.store.reader import Reader
 from rollmesh.core.errors import InputError, unknown
 from rollmesh.core.groups import ending_of, summary_of
 
@@ -63,7 +65,7 @@ class StoredRun:
         """Each with its group, by the code that serves them to a trainer."""
         self.require_tokens()
         for end in self.endings("group_ended"):
-            for sample in read_samples(self.reader, self.run.id, end):
+            for sample in read_samples(self.reader, self.run, end):
                 yield summary_of(end), sample
 
     def model_of(self, seat: str) -> pb.Model:
@@ -94,8 +96,11 @@ class StoredRun:
 
 
 @contextmanager
-def open_run(folder: Path, run_id: str | None, rescoring: int | None = None) -> Iterator[StoredRun]:
-    with closing(Reader(folder)) as reader:
+def open_run(
+    store: str | Path, run_id: str | None, rescoring: int | None = None
+) -> Iterator[StoredRun]:
+    folder = "The database" if is_url(store) else store  # a URL may hold a password
+    with open_reader(store) as reader:
         runs = {run.id: run for run in reader.runs()}
         if not runs:
             raise InputError(f"{folder} holds no run.")
@@ -107,4 +112,6 @@ def open_run(folder: Path, run_id: str | None, rescoring: int | None = None) -> 
         run = runs[run_id or next(iter(runs))]
         if rescoring is not None and rescoring > run.rescorings:
             raise InputError(f"--rescoring is from 0, the first scoring, to {run.rescorings}.")
+        if run.pruned_seq:
+            print(f"Groups that ended by event {run.pruned_seq} were pruned.", file=sys.stderr)
         yield StoredRun(reader, run, run.rescorings if rescoring is None else rescoring)

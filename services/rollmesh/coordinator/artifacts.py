@@ -4,7 +4,7 @@ import asyncio
 import errno
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from typing import BinaryIO
 
@@ -15,6 +15,9 @@ from rollmesh.core.errors import Failed, SandboxDied, SandboxOverran, printable
 from rollmesh.core.specs import split_artifact
 from rollmesh.guest import archives
 from rollmesh.rpc.sandbox import Sandbox
+from rollmesh.rpc.sizes import file_chunks
+
+Keep = Callable[[BinaryIO], Awaitable[pb.BlobRef]]
 
 MAX_SKIPPED_NAMES = 100
 # What it can cause by the files that it leaves. A disk that is full or broken is not among them.
@@ -22,7 +25,7 @@ _THE_POLICYS = {errno.EACCES, errno.EFBIG, errno.EINVAL, errno.ELOOP, errno.ENAM
 
 
 async def collect(
-    sandbox: Sandbox, paths: Sequence[str], limits: pb.Limits, log: Log, meter: StallMeter
+    sandbox: Sandbox, paths: Sequence[str], limits: pb.Limits, keep: Keep, meter: StallMeter
 ) -> list[pb.Artifact]:
     """What the policy did to one is its `error`. Only our own faults are raised."""
     collected, room = [pb.Artifact(path=path) for path in paths], limits.artifact_mb << 20
@@ -41,7 +44,7 @@ async def collect(
                 name = split_artifact(artifact.path)[1]
                 skipped = await asyncio.to_thread(archives.copy_harmless, raw, name, kept)
                 artifact.skipped.extend(map(printable, skipped[:MAX_SKIPPED_NAMES]))
-                artifact.archive.CopyFrom(await log.put_file(kept))
+                artifact.archive.CopyFrom(await keep(kept))
     return collected
 
 
@@ -49,13 +52,17 @@ async def restore(sandbox: Sandbox, artifacts: Sequence[pb.Artifact], log: Log) 
     """Each replaces what was at its path, so what the agent deleted is gone here too."""
     for artifact in artifacts:
         folder, name = split_artifact(artifact.path)
-        stored = artifact.HasField("archive")
-        data = log.reader.blob(artifact.archive.sha256) if stored else [archives.EMPTY]
-        try:
-            await sandbox.write_archive(folder, data, remove=name)
-        except (OSError, SandboxDied) as error:
-            cause = f"Cannot put the artifact {artifact.path} in a fresh sandbox: {error}"
-            raise Failed(pb.FAILURE_KIND_SANDBOX, cause) from None
+        with tempfile.TemporaryFile() as tar:  # whole first, since the store may fail half-way
+            if artifact.HasField("archive"):
+                async for data in log.stream(log.reader.blob(artifact.archive.sha256)):
+                    tar.write(data)
+            else:
+                tar.write(archives.EMPTY)
+            try:
+                await sandbox.write_archive(folder, file_chunks(tar), remove=name)
+            except (OSError, SandboxDied) as error:
+                cause = f"Cannot put the artifact {artifact.path} in a fresh sandbox: {error}"
+                raise Failed(pb.FAILURE_KIND_SANDBOX, cause) from None
 
 
 def first_error(artifacts: Sequence[pb.Artifact]) -> str:

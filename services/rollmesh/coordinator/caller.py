@@ -66,7 +66,7 @@ class Caller:
             relay=relay,
             experts_from=first_missing_row(prompt) if self._model.settings.routed_experts else None,
         )
-        await self._ledger.log.room()
+        await self._ledger.outbox.room()
         answer = await self._model.complete(request, self._limits, self._session)
         reply = answer.reply
         if reply.expansion and allowed:

@@ -13,6 +13,7 @@ from rollmesh.coordinator.seats import Seats
 from rollmesh.coordinator.services import Services
 from rollmesh.coordinator.sitting import Sitting
 from rollmesh.coordinator.stage import Stage
+from rollmesh.coordinator.store.database import StoreFailed
 from rollmesh.coordinator.workbench import Workbench
 from rollmesh.core.errors import Failed
 from rollmesh.core.play import has_play
@@ -39,7 +40,7 @@ async def play(
     losses, retries = Losses(), ledger.run.config.retries
     queued = time.time() - episode.group.submitted_at
     while True:
-        await ledger.log.room()
+        await ledger.outbox.room()
         ledger.start_attempt(episode)
         stage = Stage(ledger, services, seats, episode, losses, pb.Timing(queued=queued))
         attempt = _attempt(stage)
@@ -48,6 +49,8 @@ async def play(
             return scores.settle(_ending(stage, attempt))
         except Failed as error:
             failed = error
+        except StoreFailed as error:
+            failed = Failed(pb.FAILURE_KIND_LOST, str(error))
         except Exception as error:
             logger.exception("Episode %s hit a bug", episode.id)
             failed = Failed(pb.FAILURE_KIND_INTERNAL, repr(error))

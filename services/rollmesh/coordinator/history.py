@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.store import Reader
+from rollmesh.coordinator.store.reader import Reader
+from rollmesh.core.errors import NotFound
 from rollmesh.core.groups import ending_of, summary_of
 from rollmesh.core.play import models_of
 from rollmesh.core.samples import flatten, parts
@@ -20,9 +21,10 @@ def read_episode(
     reader: Reader, run_id: str, group_id: str, episode_id: str, rescoring: int = 0
 ) -> pb.EpisodeEnded:
     """Its ending, with the nodes and calls of its last attempt put back into its traces."""
-    *events, last = reader.events_of(
-        run_id, group_id, episode_id, ("trace_started", "node", "call", "episode_ended")
-    )
+    kinds = ("trace_started", "node", "call", "episode_ended")
+    if not (events := reader.events_of(run_id, group_id, episode_id, kinds)):
+        raise NotFound(f"The episode {episode_id} has been pruned.")
+    last = events.pop()
     ended = ending_of(as_rescored(reader, run_id, last, rescoring))
     traces = {trace.id: trace for trace in ended.traces}
     for event in events:
@@ -38,24 +40,24 @@ def read_episode(
     return ended
 
 
-def read_samples(reader: Reader, run_id: str, group_ended: pb.Event) -> Iterator[pb.Sample]:
-    for sample, routed_experts in _samples(reader, run_id, group_ended):
+def read_samples(reader: Reader, run: pb.Run, group_ended: pb.Event) -> Iterator[pb.Sample]:
+    for sample, routed_experts in _samples(reader, run, group_ended):
         sample.routed_experts.extend(routed_experts)
         yield sample
 
 
-def read_parts(reader: Reader, run_id: str, group_ended: pb.Event) -> Iterator[pb.Sample]:
+def read_parts(reader: Reader, run: pb.Run, group_ended: pb.Event) -> Iterator[pb.Sample]:
     """Routed experts are read as they are sent: all at once, they would stall the event loop."""
-    for sample, routed_experts in _samples(reader, run_id, group_ended):
+    for sample, routed_experts in _samples(reader, run, group_ended):
         yield from parts(sample, routed_experts)
 
 
 def _samples(
-    reader: Reader, run_id: str, group_ended: pb.Event
+    reader: Reader, run: pb.Run, group_ended: pb.Event
 ) -> Iterator[tuple[pb.Sample, Iterator[pb.Tensor]]]:
     """One episode at a time, so that a large group is never in memory whole."""
-    group_id, summary = group_ended.group_id, summary_of(group_ended)
-    is_routed = any(model.routed_experts for model in models_of(reader.run(run_id).config))
+    run_id, group_id, summary = run.id, group_ended.group_id, summary_of(group_ended)
+    is_routed = any(model.routed_experts for model in models_of(run.config))
     for result in () if summary.stale else summary.episodes:
         if result.status != pb.STATUS_SCORED:
             continue

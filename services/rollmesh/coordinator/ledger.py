@@ -1,22 +1,18 @@
-"""A run's books. Every change to its state is made here, together with the event that says so."""
+"""The groups that this coordinator holds of a run, and the events that say how they go."""
 
 import asyncio
-import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, BinaryIO
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.log import Log
-from rollmesh.coordinator.store import KINDS
+from rollmesh.coordinator.outbox import Outbox
+from rollmesh.coordinator.store.blobs import Owner
+from rollmesh.coordinator.store.lease import Claim
 from rollmesh.core import groups
 from rollmesh.core.errors import Failed
 from rollmesh.core.ids import episode_id
-
-_COUNTERS = {
-    pb.STATUS_SCORED: "scored",
-    pb.STATUS_FAILED: "failed",
-    pb.STATUS_CANCELLED: "cancelled",
-}
 
 
 @dataclass(eq=False, slots=True)
@@ -29,6 +25,11 @@ class Episode:
     versions: list[int] = field(default_factory=list)
     """The policy versions behind the attempt that is running, or that was scored."""
 
+    @property
+    def is_open(self) -> bool:
+        """Whether it is still ours to play and to end."""
+        return self.result is None and self.group.is_held
+
 
 @dataclass(eq=False, slots=True)
 class Group:
@@ -37,55 +38,58 @@ class Group:
     submitted_at: float
     episodes: list[Episode] = field(default_factory=list)
     ended: int = 0
+    is_held: bool = True
+
+    @property
+    def unfinished(self) -> list[Episode]:
+        return [episode for episode in self.episodes if episode.result is None]
 
 
 class Ledger:
     def __init__(self, log: Log, run: pb.Run) -> None:
-        self.log = log
+        self.log, self.outbox = log, Outbox()
         self.run = run
+        """As of the last commit, each of which replaces it. Keep no part of it that may change."""
         self.groups: dict[str, Group] = {}
-        """The unfinished ones."""
+        self.unfinished = 0
+        """Episodes of those groups."""
         self.pauses = 0
         """How many have begun since it was loaded."""
         self.unpaused = asyncio.Event()
-        if not run.paused:
-            self.unpaused.set()
+        self.follow(run)
 
-    def recover(self) -> None:
-        """Reads the unfinished groups back, and closes the attempts that were cut off."""
-        reader, run_id = self.log.reader, self.run.id
-        kinds = ("attempt_started", "attempt_abandoned", "episode_ended")
-        for group_id in reader.unfinished_groups(run_id):
-            (submitted,) = reader.events_of(run_id, group_id)
-            group = self._open(group_id, submitted.group_submitted, submitted.time)
-            for episode in group.episodes:
-                events = reader.events_of(run_id, group_id, episode.id, kinds)
-                if not events:
-                    continue
-                episode.attempt = events[-1].attempt
-                episode.retries_spent = sum(e.attempt_abandoned.spent_retry for e in events)
-                if events[-1].HasField("episode_ended"):
-                    _settle(episode, events[-1])
-                elif events[-1].HasField("attempt_started"):
-                    lost = Failed(pb.FAILURE_KIND_LOST, "The coordinator stopped.")
-                    self.abandon(episode, lost.failure(), spend_retry=False)
+    def follow(self, run: pb.Run) -> None:
+        self.run = run
+        self.pauses += run.paused and self.unpaused.is_set()
+        self.unpaused.clear() if run.paused else self.unpaused.set()
 
-    def submissions(self, group_ids: set[str]) -> dict[str, pb.GroupSubmitted]:
-        """For those of the ids that are known, whether or not they are on disk yet."""
-        events = [
-            row.whole()
-            for row in self.log.uncommitted(self.run.id)
-            if row.kind == KINDS["group_submitted"] and row.group_id in group_ids
-        ]
-        for id in group_ids:
-            events += self.log.reader.events_of(self.run.id, id, kinds=["group_submitted"])
-        return {event.group_id: event.group_submitted for event in events}
+    def adopt(self, claim: Claim) -> Group:
+        """Picks up where its last holder left off, and closes the attempts that were cut off."""
+        id, submission = claim.submitted.group_id, claim.submitted.group_submitted
+        group = self.groups[id] = Group(id, submission.task, claim.submitted.time)
+        group.episodes = [Episode(episode_id(id, index), group) for index in range(submission.size)]
+        episodes, latest = {episode.id: episode for episode in group.episodes}, {}
+        for event in claim.progress:
+            episode = episodes[event.episode_id]
+            episode.attempt, latest[episode] = event.attempt, event
+            episode.retries_spent += event.attempt_abandoned.spent_retry
+        for episode, event in latest.items():
+            if event.HasField("episode_ended"):
+                _settle(episode, event)
+            elif event.HasField("attempt_started"):
+                lost = Failed(pb.FAILURE_KIND_LOST, "Its coordinator stopped, or lost its lease.")
+                self.abandon(episode, lost.failure(), spend_retry=False)
+        self.unfinished += submission.size - group.ended
+        return group
 
-    def submit(self, group_id: str, submission: pb.GroupSubmitted) -> Group:
-        self.run.counts.groups += 1
-        self.run.counts.episodes += submission.size
-        self.log.append(self.run, pb.Event(group_id=group_id, group_submitted=submission))
-        return self._open(group_id, submission, time.time())
+    def let_go(self, group_ids: Iterable[str]) -> list[Episode]:
+        """Nothing more is logged of them. Gives their unfinished episodes."""
+        episodes = []
+        for group in map(self.groups.pop, list(group_ids)):
+            episodes += group.unfinished
+            group.is_held, group.episodes = False, []  # breaks the cycle, which frees it at once
+        self.unfinished -= len(episodes)
+        return episodes
 
     def start_attempt(self, episode: Episode) -> None:
         episode.attempt += 1
@@ -95,9 +99,12 @@ class Ledger:
         event = pb.Event(
             group_id=episode.group.id, episode_id=episode.id, attempt=episode.attempt, **fields
         )
-        if episode.result is None:  # after a cancellation, a reply may still be on its way in
-            self.log.append(self.run, event)
+        if episode.is_open:  # after a cancellation, a reply may still be on its way in
+            self.outbox.append(event)
         return event
+
+    async def keep(self, episode: Episode, file: BinaryIO) -> pb.BlobRef:
+        return await self.log.put_file(Owner(self.run.id, episode.group.id), file)
 
     def abandon(self, episode: Episode, failure: pb.Failure, *, spend_retry: bool) -> None:
         episode.retries_spent += spend_retry
@@ -107,63 +114,29 @@ class Ledger:
 
     def end(self, episode: Episode, ended: pb.EpisodeEnded) -> None:
         """The first ending is the only one."""
-        if episode.result is not None:
+        if not episode.is_open:
             return
-        group, counts = episode.group, self.run.counts
+        group = episode.group
         ended.task_key = group.task.key
         if ended.status == pb.STATUS_SCORED and episode.versions:
             ended.policy_version = min(episode.versions)
         _settle(episode, self.record(episode, episode_ended=ended))
-        counter = _COUNTERS[ended.status]
-        setattr(counts, counter, getattr(counts, counter) + 1)
+        self.unfinished -= 1
         if group.ended == len(group.episodes):
             results = [episode.result for episode in group.episodes if episode.result]
             summary = groups.summarize(group.task, results, self.run.config.advantages)
             summary.stale = ended.stale or self.is_stale(group)
-            counts.ended_groups += 1
-            counts.stale_groups += summary.stale
-            del self.groups[group.id]
-            group.episodes = []  # breaks the cycle, so that its memory is freed at once
-            self.log.append(self.run, pb.Event(group_id=group.id, group_ended=summary))
+            self.let_go([group.id])
+            self.outbox.append(pb.Event(group_id=group.id, group_ended=summary))
 
     def is_stale(self, group: Group) -> bool:
         return groups.is_stale(self.run, (v for e in group.episodes for v in e.versions))
 
-    def changed(self) -> None:
-        """Call after creating the run, or changing what `UpdateRun` can change."""
-        self.pauses += self.run.paused and self.unpaused.is_set()
-        self.unpaused.clear() if self.run.paused else self.unpaused.set()
-        self.log.append(self.run, pb.Event(run_changed=self.run))
-
-    def acknowledge(self, seq: int) -> None:
-        run = self.run
-        if seq > run.acked_seq:
-            run.counts.acked_groups += self.log.reader.count(
-                run.id, run.acked_seq, seq, "group_ended"
-            )
-            run.acked_seq = seq
-            self.log.save(run)
-
-    def end_feed(self, error: str = "") -> None:
-        self.run.feed.ended, self.run.feed.error = True, error
-        self.log.append(self.run, pb.Event(feed_ended=self.run.feed))
-
     def notice(self, text: str) -> None:
-        self.log.append(self.run, pb.Event(notice=text))
-
-    def _open(self, group_id: str, submission: pb.GroupSubmitted, at: float) -> Group:
-        group = self.groups[group_id] = Group(group_id, submission.task, at)
-        ids = (episode_id(group_id, index) for index in range(submission.size))
-        group.episodes = [Episode(id, group) for id in ids]
-        return group
+        self.outbox.append(pb.Event(notice=text))
 
 
 def _settle(episode: Episode, ending: pb.Event) -> None:
     episode.result = groups.result_of(ending)
     episode.versions = groups.versions_of([episode.result])
     episode.group.ended += 1
-
-
-def is_idle(run: pb.Run) -> bool:
-    feeding = run.config.HasField("feed") and not run.feed.ended
-    return run.counts.ended_groups == run.counts.groups and not feeding

@@ -1,117 +1,104 @@
-"""Appending to the store without waiting for it: events are committed in batches."""
+"""The store, as the event loop uses it."""
 
 import asyncio
-import io
 import logging
-import sqlite3
+import threading
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar, TypeVarTuple
+from weakref import WeakValueDictionary
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.store import Reader, Row, Writer
-from rollmesh.core.errors import Unavailable
+from rollmesh.coordinator.store import blobs, open_database
+from rollmesh.coordinator.store.database import Database, StoreFailed
+from rollmesh.coordinator.store.reader import Reader
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 logger = logging.getLogger(__name__)
 
-COMMIT_INTERVAL_SECONDS = 0.02
-RETRY_SECONDS = 1.0
-MAX_UNCOMMITTED_BYTES = 256 << 20
+BEATS_PER_LEASE = 4
+SHARED_THREADS = 4
+"""For reading, and as many for writing. Each has a connection."""
+_LISTEN_SECONDS = 0.5
 
 
 class Log:
-    def __init__(self, reader: Reader, writer: Writer) -> None:
-        self.reader = reader
-        self._writer = writer
-        self._thread = ThreadPoolExecutor(1, "store")
-        self._rows: list[Row] = []
-        self._bytes = 0
-        self._runs: dict[str, pb.Run] = {}
-        self._appended = self._committed = 0
-        self._error: str | None = None
-        self._closing = False
-        self._wanted = asyncio.Event()
-        self._progress = asyncio.Event()
+    def __init__(self, db: Database, lease_seconds: float) -> None:
+        self.reader, self.lease_seconds = Reader(db), lease_seconds
+        self.on_news: Callable[[str], None] = lambda run_id: None
+        """Called when another coordinator has changed a run."""
+        self.on_beat: Callable[[], None] = lambda: None
+        """In a shared store, called often enough to renew leases and to make up for lost news."""
+        self._db = db
+        self._writers = ThreadPoolExecutor(SHARED_THREADS if db.is_shared else 1, "write")
+        self._readers = ThreadPoolExecutor(SHARED_THREADS, "read")
+        self._changes = WeakValueDictionary[str, asyncio.Event]()
+        self._closing = threading.Event()
 
-    def append(self, run: pb.Run, event: pb.Event) -> None:
-        run.last_seq += 1
-        event.seq, event.time = run.last_seq, time.time()
-        self._rows.append(Row.of(run.id, event))
-        self._bytes += self._rows[-1].size
-        self.save(run)
+    async def read(self, function: Callable[[*Ts], T], *arguments: *Ts) -> T:
+        # A local file answers sooner than a thread can win the interpreter lock, row after row.
+        if not self._db.is_shared:
+            return function(*arguments)
+        return await asyncio.wrap_future(self._readers.submit(function, *arguments))
 
-    def save(self, run: pb.Run) -> None:
-        """Its state goes with the next commit, as it then stands."""
-        self._runs[run.id] = run
-        self._appended += 1
-        self._wanted.set()
+    async def stream(self, items: Iterator[T]) -> AsyncGenerator[T, None]:
+        """For an iterator that reads the store as it goes, and never gives None."""
+        while (item := await self.read(next, items, None)) is not None:
+            yield item
 
-    def uncommitted(self, run_id: str) -> Iterator[Row]:
-        return (row for row in self._rows if row.run == run_id)
+    async def write(self, function: Callable[[Database, *Ts], T], *arguments: *Ts) -> T:
+        return await asyncio.wrap_future(self._writers.submit(function, self._db, *arguments))
 
-    async def flush(self) -> None:
-        """Returns once all that has been appended so far is on disk."""
-        target = self._appended
-        while self._committed < target:
-            await self.next_commit()
-            if self._error:
-                raise Unavailable(self._error)
+    async def put_file(self, owner: blobs.Owner, file: BinaryIO) -> pb.BlobRef:
+        return await self.write(blobs.put_file, owner, file)
 
-    async def next_commit(self) -> None:
-        await self._progress.wait()
+    def next_change(self, run_id: str) -> asyncio.Event:
+        """Take it before reading, so that no change falls between reading and waiting."""
+        return self._changes.setdefault(run_id, asyncio.Event())
 
-    async def room(self) -> None:
-        """New work waits while the disk is full or far behind."""
-        while self._error or self._bytes > MAX_UNCOMMITTED_BYTES:
-            await self.next_commit()
+    def changed(self, run_id: str) -> None:
+        if change := self._changes.pop(run_id, None):
+            change.set()
 
-    async def put_blob(self, data: bytes) -> pb.BlobRef:
-        return await self.put_file(io.BytesIO(data))
+    def _listen(self, loop: asyncio.AbstractEventLoop) -> None:
+        """On a thread of its own, since all the others may be waiting for a frozen coordinator."""
+        beat_seconds, last_beat = self.lease_seconds / BEATS_PER_LEASE, time.monotonic()
+        while self._db.is_shared and not self._closing.is_set():
+            try:
+                if time.monotonic() - last_beat >= beat_seconds:
+                    last_beat = time.monotonic()
+                    loop.call_soon_threadsafe(self._beat)
+                    self._db.interrupt_stalled(beat_seconds)
+                for run_id in self._db.announcements(min(_LISTEN_SECONDS, beat_seconds / 4)):
+                    loop.call_soon_threadsafe(self._hear, run_id)
+            except StoreFailed as error:
+                logger.debug("Cannot hear from other coordinators: %s", error)
+                self._closing.wait(_LISTEN_SECONDS)
 
-    async def put_file(self, file: BinaryIO) -> pb.BlobRef:
-        try:
-            return await asyncio.wrap_future(self._thread.submit(self._writer.put_file, file))
-        except sqlite3.Error as error:
-            raise Unavailable(f"Cannot write to the store: {error}") from None
+    def _hear(self, run_id: str) -> None:
+        self.changed(run_id)
+        self.on_news(run_id)
 
-    async def _commit_until_closed(self) -> None:
-        while not self._closing:
-            await self._wanted.wait()
-            self._wanted.clear()
-            await self._commit()
-            await asyncio.sleep(RETRY_SECONDS if self._error else COMMIT_INTERVAL_SECONDS)
-        await self._commit()
-
-    async def _commit(self) -> None:
-        rows, size, target = self._rows[:], self._bytes, self._appended
-        runs, self._runs = self._runs, {}
-        states = [(run.id, run.SerializeToString()) for run in runs.values()]
-        try:
-            await asyncio.wrap_future(self._thread.submit(self._writer.commit, states, rows))
-        except sqlite3.Error as error:
-            if not self._error:
-                logger.error("Cannot write to the store: %s. Trying until it works.", error)
-            self._error = f"Cannot write to the store: {error}"
-            self._runs |= runs
-            self._wanted.set()
-        else:
-            del self._rows[: len(rows)]
-            self._bytes, self._committed, self._error = self._bytes - size, target, None
-        self._progress.set()
-        self._progress.clear()
+    def _beat(self) -> None:
+        for run_id in list(self._changes):
+            self.changed(run_id)
+        self.on_beat()
 
 
 @asynccontextmanager
-async def open_log(folder: Path) -> AsyncIterator[Log]:
-    with closing(Writer(folder)) as writer, closing(Reader(folder)) as reader:
-        log = Log(reader, writer)
-        committing = asyncio.create_task(log._commit_until_closed())
-        try:
-            yield log
-        finally:
-            log._closing = True
-            log._wanted.set()
-            await committing
+async def open_log(location: str | Path, lease_seconds: float = 60) -> AsyncIterator[Log]:
+    with closing(open_database(location, writing=True)) as db:
+        log = Log(db, lease_seconds)
+        listening = threading.Thread(target=log._listen, args=[asyncio.get_running_loop()])
+        listening.start()
+        with log._writers, log._readers:
+            try:
+                yield log
+            finally:
+                log._closing.set()
+                listening.join()

@@ -42,7 +42,7 @@ class Answer:
 
 
 class Model:
-    """`named` is its place in the run's configuration, where its endpoints may change.
+    """`named` finds its place in the run's configuration, where its endpoints may change.
 
     One that is frozen has no versions, and no pause holds it: those are for the trainer's weights.
     """
@@ -51,7 +51,7 @@ class Model:
         self,
         ledger: Ledger,
         loaded: Loaded,
-        named: pb.Model,
+        named: Callable[[pb.RunConfig], pb.Model],
         own_policy: str | None = None,
         *,
         is_frozen: bool = False,
@@ -118,8 +118,8 @@ class Model:
 
     @property
     def _endpoints(self) -> Sequence[str]:
-        of_policy = self._ledger.run.config.model.endpoints
-        return self._named.endpoints or of_policy or [self._own_policy or ""]
+        config = self._ledger.run.config
+        return self._named(config).endpoints or config.model.endpoints or [self._own_policy or ""]
 
     async def _generate(self, request: Request, limits: pb.Limits, session: Session) -> Answer:
         async def once(endpoint: str) -> Reply:

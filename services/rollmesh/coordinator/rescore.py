@@ -2,6 +2,8 @@
 
 import asyncio
 import copy
+import functools
+import time
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing
 
@@ -10,10 +12,12 @@ from rollmesh.coordinator import artifacts, scores
 from rollmesh.coordinator.config import describe_taskset
 from rollmesh.coordinator.history import read_episode
 from rollmesh.coordinator.jobs import Losses
-from rollmesh.coordinator.ledger import Ledger
 from rollmesh.coordinator.loading import load_judge
 from rollmesh.coordinator.model import Model
-from rollmesh.coordinator.services import Services
+from rollmesh.coordinator.run import Run
+from rollmesh.coordinator.store.books import Books
+from rollmesh.coordinator.store.lease import Lease
+from rollmesh.coordinator.store.rows import Row
 from rollmesh.coordinator.tasks import PATIENCE_SECONDS, RowChecker, refusing_on_failure
 from rollmesh.coordinator.workbench import Workbench, Workshop
 from rollmesh.core import groups, packages, settings
@@ -26,10 +30,11 @@ from rollmesh.core.trace import is_floored
 
 
 class Rescoring:
-    def __init__(self, ledger: Ledger, services: Services, request: pb.RescoreRequest) -> None:
-        self._ledger, self._services = ledger, services
-        self._reader, self._run_id = ledger.log.reader, ledger.run.id
-        self._number = ledger.run.rescorings + 1
+    def __init__(self, run: Run, request: pb.RescoreRequest) -> None:
+        ledger, services = run.ledger, run.services
+        self._run, self._ledger, self._services = run, ledger, services
+        self._log, self._reader, self._run_id = ledger.log, ledger.log.reader, ledger.run.id
+        self._number = 0
         self._config = config = pb.RunConfig()
         config.CopyFrom(ledger.run.config)
         if request.taskset and config.mix:
@@ -48,7 +53,9 @@ class Rescoring:
         settings.check_ranges(config)
         self._rows = RowChecker(services.taskset, config)
         judge = load_judge(config)
-        self._judge = Model(ledger, judge, config.judge, is_frozen=True) if judge else None
+        self._judge = (
+            Model(ledger, judge, lambda _: config.judge, is_frozen=True) if judge else None
+        )
         self._slots = asyncio.Semaphore(config.concurrency)
         self._ready: asyncio.Queue[pb.Event | Exception | None] = asyncio.Queue(config.concurrency)
 
@@ -61,22 +68,42 @@ class Rescoring:
         async with AsyncExitStack() as work:
             if self._judge:
                 work.push_async_callback(self._judge.engine.close)
+            self._number = await work.enter_async_context(self._run.rescoring())
             await work.enter_async_context(running(self._rescore_groups()))
-            while event := await self._ready.get():
-                if isinstance(event, Exception):
-                    raise event
-                await self._ledger.log.room()
-                self._ledger.log.append(self._ledger.run, event)
-                yield event
-        self._ledger.run.rescorings = self._number
-        self._ledger.changed()
-        await self._ledger.log.flush()
+            is_last = False
+            while not is_last:
+                events, is_last = await self._next_events()
+                await self._run.outbox.change(functools.partial(self._log_all, events, is_last))
+                for event in events:
+                    yield event
+
+    async def _next_events(self) -> tuple[list[pb.Event], bool]:
+        """All that are ready, for one commit, and whether they are the last."""
+        ready = [await self._ready.get()]
+        ready += [self._ready.get_nowait() for _ in range(self._ready.qsize())]
+        for error in (each for each in ready if isinstance(each, Exception)):
+            raise error
+        return [each for each in ready if isinstance(each, pb.Event)], ready[-1] is None
+
+    def _log_all(self, events: list[pb.Event], is_last: bool, books: Books, lease: Lease) -> None:
+        if not lease.is_rescoring:
+            raise NotReady("The coordinator lost its lease while it was rescoring. Start again.")
+        for seq, event in enumerate(events, books.run.last_seq + 1):
+            event.seq, event.time = seq, time.time()
+        books.append(list(map(Row.of, events)))
+        if is_last:
+            books.run.rescorings = self._number
+            books.changed()
 
     async def _rescore_groups(self) -> None:
-        endings = self._reader.events(self._run_id, ["group_ended"])
+        endings, reading = self._reader.events(self._run_id, ["group_ended"]), asyncio.Lock()
 
         async def work() -> None:
-            for ending in endings:
+            while True:
+                async with reading:
+                    ending = await self._log.read(next, endings, None)
+                if ending is None:
+                    return
                 await self._rescore_group(ending)
 
         try:
@@ -92,7 +119,9 @@ class Rescoring:
 
     async def _rescore_group(self, ending: pb.Event) -> None:
         group_id, before = ending.group_id, ending.group_ended
-        (submitted,) = self._reader.events_of(self._run_id, group_id, kinds=["group_submitted"])
+        (submitted,) = await self._log.read(
+            self._reader.events_of, self._run_id, group_id, "", ["group_submitted"]
+        )
         stored = submitted.group_submitted.task
         task = await self._rows.check(stored, stored.data_json)
         async with asyncio.TaskGroup() as episodes:
@@ -111,7 +140,9 @@ class Rescoring:
         self, group_id: str, task: pb.Task, before: pb.EpisodeResult
     ) -> pb.EpisodeResult:
         async with self._slots:
-            ended = read_episode(self._reader, self._run_id, group_id, before.episode_id)
+            ended = await self._log.read(
+                read_episode, self._reader, self._run_id, group_id, before.episode_id
+            )
             if _reached_scoring(task, ended):
                 await self._score_again(before.episode_id, task, ended)
             for trace in ended.traces:
@@ -173,11 +204,11 @@ class Rescoring:
 
     async def _rebuild_sandbox(self, bench: Workbench, trace: pb.Trace) -> None:
         if bench.task.clean_grading:
-            await bench.move_to_clean_sandbox(trace, self._ledger.log)
+            await bench.move_to_clean_sandbox(trace, self._log)
         else:
             await bench.get_sandbox(for_setup=True)
             await bench.set_up()
-            await artifacts.restore(bench.sandbox, trace.artifacts, self._ledger.log)
+            await artifacts.restore(bench.sandbox, trace.artifacts, self._log)
 
 
 def _reached_scoring(task: pb.Task, ended: pb.EpisodeEnded) -> bool:

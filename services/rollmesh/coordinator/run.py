@@ -1,96 +1,211 @@
-"""One run in motion: which of its episodes are running, and which come next."""
+"""This coordinator's part in one run, which moves on commit by commit."""
 
 import asyncio
-from collections import deque
-from collections.abc import Iterable
+import logging
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.config import Prepared
-from rollmesh.coordinator.episode import play
-from rollmesh.coordinator.ledger import Episode, Ledger
+from rollmesh.coordinator.feed import Feeder
+from rollmesh.coordinator.ledger import Ledger
+from rollmesh.coordinator.log import Log
+from rollmesh.coordinator.player import Player
 from rollmesh.coordinator.seats import Seats
 from rollmesh.coordinator.services import Services
+from rollmesh.coordinator.store.books import Books, is_feeding
+from rollmesh.coordinator.store.commit import Batch, Outcome, commit
+from rollmesh.coordinator.store.lease import MAX_CLAIMS, Lease, being_rescored
+from rollmesh.coordinator.store.shares import Standing
 from rollmesh.core.background import Background
+from rollmesh.core.errors import NotFound, RollmeshError, Unavailable
 
-MAX_FAILURES_IN_A_ROW = 256
+logger = logging.getLogger(__name__)
+
+COMMIT_INTERVAL_SECONDS = 0.02
+RETRY_SECONDS = 1.0
 
 
 class Run:
-    """Keeps the books from the moment that it is made. No episode runs before `start`."""
+    """It serves calls from the moment that it is made. No episode runs before `start`."""
 
-    def __init__(self, ledger: Ledger, services: Services) -> None:
-        self.ledger = ledger
-        self.state = ledger.run
+    def __init__(self, log: Log, services: Services, state: pb.Run) -> None:
         self.services = services
-        self.seats: Seats | None = None
-        self.background = Background()
-        self.moved = asyncio.Event()
-        """Set whenever there may be room for another group."""
-        self.queue = deque(
-            episode
-            for group in ledger.groups.values()
-            for episode in group.episodes
-            if episode.result is None
-        )
-        self.trouble: str | None = None
-        """Stops the feed, which would otherwise spend its whole taskset on failures."""
-        self.is_being_rescored = False
-        self._failures_in_a_row = 0
-        self.running: dict[Episode, asyncio.Task[None]] = {}
+        self.ledger = Ledger(log, state)
+        self.outbox = self.ledger.outbox
+        self.player = Player(self.ledger, services)
+        self.is_rescoring = self.is_deleted = False
+        self._feeder: Feeder | None = None
+        self._own = Standing(holder=secrets.token_hex(8))
+        self._updates = self._updates_seen_by_others = 0
+        self._has_share = self._is_closing = False
+        self._released: list[str] = []
+        self._background = Background()
+        self._committing = self._background.spawn(self._commit_until_closed())
+
+    @property
+    def state(self) -> pb.Run:
+        return self.ledger.run
+
+    @property
+    def is_started(self) -> bool:
+        return self.player.seats is not None
 
     def start(self, prepared: Prepared) -> None:
-        self.seats = Seats(self.ledger, self.services, prepared)
-        self.advance()
+        self.player.seats = Seats(self.ledger, self.services, prepared)
+        self.outbox.wanted.set()
 
     async def close(self) -> None:
-        """Unfinished episodes get no ending here: they run again when the run next starts."""
-        seats, self.seats = self.seats, None
-        await self.background.close()
-        if seats:
-            await seats.close()
+        """Gives its groups back at once, so that nobody waits for its lease."""
+        await self._stop_working()
+        self._is_closing = True
+        self.outbox.wanted.set()
+        await asyncio.wait([self._committing])
+        await self._background.close()
 
     def check(self, task: pb.Task) -> None:
         """Raises InputError if the run cannot give the task what it needs."""
-        if self.seats:
-            self.seats.check(task)
+        if self.player.seats:
+            self.player.seats.check(task)
 
-    def admit(self, group_id: str, submission: pb.GroupSubmitted) -> None:
-        self.queue.extend(self.ledger.submit(group_id, submission).episodes)
-        self.advance()
+    async def cancel(self, group_ids: list[str] | None) -> int:
+        """Those, or all. It goes on if its caller leaves, since nobody plays what it has seized."""
+        ending = asyncio.create_task(self._cancel(group_ids))
+        self._background.spawn(asyncio.wait([ending]))
+        return await asyncio.shield(ending)
 
-    def cancel(self, group_ids: Iterable[str], *, stale: bool = False) -> int:
-        groups = [self.ledger.groups[id] for id in set(group_ids) if id in self.ledger.groups]
-        episodes = [e for group in groups for e in group.episodes if e.result is None]
-        for episode in episodes:
-            self.ledger.end(episode, pb.EpisodeEnded(status=pb.STATUS_CANCELLED, stale=stale))
-            if task := self.running.pop(episode, None):
-                task.cancel()
-        self.advance()
-        return len(episodes)
+    async def wait_until_all_follow(self) -> None:
+        """Until each coordinator with episodes has acted on the updates so far, or lost them."""
+        updates = self._updates
+        await self.outbox.flush()
+        while self._updates_seen_by_others < updates:
+            await self.outbox.next_commit()
 
-    def cancel_stale_groups(self) -> None:
+    @asynccontextmanager
+    async def rescoring(self) -> AsyncIterator[int]:
+        """Gives its number. Among all coordinators, only one block at a time is open."""
+        if self.is_rescoring:
+            raise being_rescored(self.state.id)
+        self.is_rescoring = True
+        try:
+            yield await self.outbox.change(lambda _, lease: lease.begin_rescoring())
+        finally:
+            self.is_rescoring = False
+            with suppress(RollmeshError):
+                await self.outbox.flush()
+
+    async def _cancel(self, group_ids: list[str] | None) -> int:
+        cancelled = self.player.cancel(self.ledger.groups if group_ids is None else group_ids)
+
+        def begin(books: Books, _: Lease) -> int:
+            if group_ids is None:
+                books.end_feed()
+            return books.run.last_seq  # groups that come later are not this call's
+
+        until = await self.outbox.change(begin)
+        while seized := await self.outbox.change(lambda _, lease: lease.seize(group_ids, until)):
+            cancelled += self.player.cancel(seized)
+        return cancelled
+
+    async def _stop_working(self) -> None:
+        await self.player.close()
+        if feeder := self._feeder:
+            self._feeder = None
+            await feeder.close()
+
+    async def _commit_until_closed(self) -> None:
+        gone: RollmeshError = Unavailable("The coordinator is stopping.")
+        try:
+            while not self._is_closing:
+                await self.outbox.wanted.wait()
+                await self._commit()
+                await asyncio.sleep(RETRY_SECONDS if self.outbox.error else COMMIT_INTERVAL_SECONDS)
+            await self._commit()
+        except NotFound as error:
+            gone, self.is_deleted = error, True
+            await self._stop_working()
+        finally:
+            self.outbox.close(gone)
+            self.ledger.log.changed(self.state.id)
+
+    async def _commit(self) -> None:
+        log, batch = self.ledger.log, self._batch()
+        try:
+            outcome = await log.write(commit, batch, log.lease_seconds)
+        except NotFound:
+            raise
+        except Exception as error:
+            if not isinstance(error, Unavailable):
+                logger.exception("A commit of the run %s hit a bug", self.state.id)
+            self.outbox.failed(Unavailable(str(error)))
+        else:
+            self._follow(batch, outcome)
+
+    def _batch(self) -> Batch:
+        ledger, player, feeder = self.ledger, self.player, self._feeder
+        if not (self._has_share and player.is_working):
+            idle = ledger.groups.keys() - {episode.group.id for episode in player.running}
+            player.drop(idle)
+            self._released += idle
+        own = replace(
+            self._own,
+            updates_seen=self._updates,
+            is_working=player.is_working,
+            episodes=ledger.unfinished,
+            slots=player.slots,
+            is_rescoring=self.is_rescoring,
+        )
+        rows, changes = self.outbox.send()
+        fed, trouble = (feeder.send(), feeder.trouble) if feeder else (None, "")
+        running, trouble = len(player.running), trouble or player.trouble
+        return Batch(self.state, own, running, rows, fed, trouble, changes, self._released)
+
+    def _follow(self, batch: Batch, outcome: Outcome) -> None:
+        """With no `await`, so that nothing acts on a part of what the commit found."""
+        if outcome.run.last_seq != self.state.last_seq:
+            self.ledger.log.changed(self.state.id)
+        self.ledger.follow(outcome.run)
+        self.outbox.committed(outcome.results, outcome.kept)
+        self._follow_groups(outcome)
+        self._follow_feed(batch, outcome)
+        if self._has_more_to_say(outcome):
+            self.outbox.wanted.set()
+        self._own, self._has_share, self._released = outcome.own, outcome.has_share, []
+        self._updates = outcome.updates
+        self._updates_seen_by_others = outcome.updates_seen_by_others
+        self.player.slots = outcome.slots
+        self.player.advance()
+
+    def _follow_groups(self, outcome: Outcome) -> None:
+        ledger, player, adopted = self.ledger, self.player, []
+        if outcome.kept is not None:
+            player.drop(ledger.groups.keys() - outcome.kept)
+        for claim in outcome.claims:
+            group = ledger.adopt(claim)
+            if not claim.is_seized:
+                adopted.append(group)
+                player.queue.extend(group.unfinished)
         if self.state.config.HasField("max_staleness"):
-            groups = self.ledger.groups.values()
-            self.cancel([group.id for group in groups if self.ledger.is_stale(group)], stale=True)
+            suspects = adopted if outcome.updates == self._updates else ledger.groups.values()
+            player.cancel([group.id for group in suspects if ledger.is_stale(group)], stale=True)
 
-    def advance(self) -> None:
-        """Call after anything that may let another episode start."""
-        held = self.state.paused or self.services.drain.begun.is_set()
-        concurrency = 0 if held else self.state.config.concurrency
-        while self.seats and self.queue and len(self.running) < concurrency:
-            episode = self.queue.popleft()
-            if episode.result is None:  # or it was cancelled while it waited
-                self.running[episode] = self.background.spawn(self._play(self.seats, episode))
-        self.moved.set()
+    def _follow_feed(self, batch: Batch, outcome: Outcome) -> None:
+        may_feed = outcome.is_feeder and self.player.is_working and is_feeding(self.state)
+        if batch.trouble:
+            self.player.trouble = ""
+        if self._feeder and (batch.trouble or not (may_feed and self._feeder.follow(outcome.fed))):
+            self._background.spawn(self._feeder.close())
+            self._feeder = None
+        if may_feed and not self._feeder:
+            self._feeder = Feeder(self.ledger, self.services, self.check)
 
-    async def _play(self, seats: Seats, episode: Episode) -> None:
-        ended = await play(self.ledger, self.services, seats, episode)
-        self._failures_in_a_row = self._failures_in_a_row + 1 if ended.failure.kind else 0
-        if ended.failure.kind == pb.FAILURE_KIND_OUTAGE:
-            self.trouble = ended.failure.message
-        elif self._failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
-            self.trouble = f"{MAX_FAILURES_IN_A_ROW} episodes in a row failed, so no more begin."
-            self._failures_in_a_row = 0
-        self.ledger.end(episode, ended)
-        self.running.pop(episode, None)
-        self.advance()
+    def _has_more_to_say(self, outcome: Outcome) -> bool:
+        return (
+            outcome.updates != self._updates
+            or outcome.has_share != self._has_share
+            or outcome.own.episodes != self.ledger.unfinished
+            or outcome.own.slots > max(outcome.slots, len(self.player.running))
+            or len(outcome.claims) >= MAX_CLAIMS
+        )

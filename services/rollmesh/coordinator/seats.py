@@ -22,14 +22,21 @@ class Seats:
     def __init__(self, ledger: Ledger, services: Services, prepared: Prepared) -> None:
         self._config = config = ledger.run.config
         self._services, self._prepared = services, prepared
-        self._policy = Model(ledger, prepared.policy, config.model, services.policy)
+        self._policy = Model(ledger, prepared.policy, lambda now: now.model, services.policy)
         judge = prepared.judge
-        self.judge = Model(ledger, judge, config.judge, is_frozen=True) if judge else None
-        self._models = {
-            name: Model(ledger, loaded, seat.model, services.policy, is_frozen=not seat.trainable)
-            for name, loaded in prepared.seat_models.items()
-            for seat in [config.seats[name]]
-        }
+        self.judge = Model(ledger, judge, lambda now: now.judge, is_frozen=True) if judge else None
+
+        def own_model(name: str) -> Model:
+            loaded, is_frozen = prepared.seat_models[name], not config.seats[name].trainable
+            return Model(
+                ledger,
+                loaded,
+                lambda now: now.seats[name].model,
+                services.policy,
+                is_frozen=is_frozen,
+            )
+
+        self._models = {name: own_model(name) for name in prepared.seat_models}
         self._describing = Shared[pb.HarnessDescription]()
         self._described: dict[bytes, pb.HarnessDescription] = {}
         self.usual = self._fill(USUAL_SEAT, seats_of(pb.Task())[USUAL_SEAT], prepared.harnesses[""])

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
-from pathlib import Path
 
 from rollmesh.coordinator.gateway.server import Gateway
 from rollmesh.coordinator.log import open_log
@@ -17,7 +16,7 @@ from rollmesh.v1.coordinator_pb2_grpc import add_CoordinatorServiceServicer_to_s
 @asynccontextmanager
 async def serve(
     listener: Listener,
-    store: Path,
+    store: str,
     addresses: Addresses,
     lease_seconds: float = 60,
     resume: bool = True,
@@ -26,7 +25,7 @@ async def serve(
 ) -> AsyncIterator[str]:
     """Without `resume`, a stored run stays still until `CreateRun` or `Submit` names it."""
     async with (
-        open_log(store) as log,
+        open_log(store, lease_seconds) as log,
         aclosing(Gateway()) as gateway,
         connect_services(addresses, lease_seconds, gateway, listener.drain) as services,
     ):
@@ -34,13 +33,13 @@ async def serve(
         own_host = "127.0.0.1" if own.is_unix else own.target.rpartition(":")[0]
         await gateway.listen(gateway_address or own_host, gateway_host)
         runs = Runs(log, services)
-        listener.drain.is_idle = lambda: not runs.has_episodes_running
+        listener.drain.is_idle = lambda: not any(run.player.running for run in runs)
         service = CoordinatorService(log, runs)
         try:
             async with serving("CoordinatorService", register, service, listener) as address:
                 services.sandboxes.off_limits = lambda: [address, *services.addresses]
                 if resume:
-                    runs.resume_unfinished()
+                    runs.take_part()
                 yield address
         finally:
             await runs.close()

@@ -1,5 +1,6 @@
 """One agent on one task, from its setup to its scores. Without `play`, that is a whole attempt."""
 
+import functools
 import json
 from contextlib import AbstractContextManager, aclosing
 
@@ -112,10 +113,10 @@ class Sitting:
         return not outcome.floored
 
     async def _collect_artifacts(self) -> None:
-        bench, log = self._bench, self._stage.ledger.log
+        bench, keep = self._bench, functools.partial(self._stage.ledger.keep, self._stage.episode)
         if paths := bench.task.artifacts:
             meter = StallMeter(bench.pulses)
-            kept = await artifacts.collect(bench.sandbox, paths, bench.limits, log, meter)
+            kept = await artifacts.collect(bench.sandbox, paths, bench.limits, keep, meter)
             self.trace.artifacts.extend(kept)
 
     def _timed(self, phase: pb.Phase, field: str) -> AbstractContextManager[None]:

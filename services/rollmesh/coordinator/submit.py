@@ -1,6 +1,7 @@
 """Checking the groups that a trainer submits."""
 
 import re
+import time
 from collections.abc import Sequence
 
 from google.protobuf.message import DecodeError
@@ -8,6 +9,9 @@ from google.protobuf.message import DecodeError
 from rollmesh import v1 as pb
 from rollmesh.coordinator.feed import GROUP_PREFIX
 from rollmesh.coordinator.run import Run
+from rollmesh.coordinator.store.books import Books, unfinished_episodes
+from rollmesh.coordinator.store.reader import Reader
+from rollmesh.coordinator.store.rows import Row
 from rollmesh.coordinator.tasks import check_rows
 from rollmesh.core import settings
 from rollmesh.core.errors import Conflict, Full, InputError
@@ -25,24 +29,33 @@ async def submit(run: Run, groups: Sequence[pb.Group]) -> int:
     """Admits all of the new groups or none, and says how many there were."""
     for group in groups:
         _check_group(group)
-    tasks = await _whole_tasks(run, [group.task for group in groups])
-
-    # No `await` from here on, so that two calls cannot both find an id to be new.
-    known = run.ledger.submissions({group.id for group in groups})
-    new: dict[str, pb.GroupSubmitted] = {}
-    for group, task in zip(groups, tasks, strict=True):
+    log = run.ledger.log
+    tasks = await log.read(_whole_tasks, log.reader, [group.task for group in groups])
+    await check_rows(run.services.taskset, run.state.config, [t for t in tasks if not t.key])
+    for task in tasks:
         _check_task(run, task)
-        submission = pb.GroupSubmitted(task=task, size=group.size or 1)
-        if (known.get(group.id) or new.setdefault(group.id, submission)) != submission:
-            raise Conflict(f"The group id {group.id!r} is taken by another task or size.")
-    counts = run.state.counts
-    unfinished = counts.episodes - counts.scored - counts.failed - counts.cancelled
-    if unfinished + sum(submission.size for submission in new.values()) > MAX_UNFINISHED_EPISODES:
+    given = [
+        (group.id, pb.GroupSubmitted(task=task, size=group.size or 1))
+        for group, task in zip(groups, tasks, strict=True)
+    ]
+    return await run.outbox.change(lambda books, _: _admit(books, given))
+
+
+def _admit(books: Books, given: Sequence[tuple[str, pb.GroupSubmitted]]) -> int:
+    known = books.reader.submissions(books.run.id, [id for id, _ in given])
+    new: dict[str, pb.GroupSubmitted] = {}
+    for id, submission in given:
+        earlier = known[id] if id in known else new.setdefault(id, submission)
+        if earlier is not None and earlier != submission:
+            raise Conflict(f"The group id {id!r} is taken by another task or size.")
+    added = sum(submission.size for submission in new.values())
+    if unfinished_episodes(books.run) + added > MAX_UNFINISHED_EPISODES:
         raise Full(
             f"A run may have {MAX_UNFINISHED_EPISODES:,} unfinished episodes. Wait for some."
         )
-    for group_id, submission in new.items():
-        run.admit(group_id, submission)
+    now = time.time()
+    events = (pb.Event(time=now, group_id=id, group_submitted=each) for id, each in new.items())
+    books.append(list(map(Row.of, events)))
     return len(new)
 
 
@@ -56,8 +69,7 @@ def _check_group(group: pb.Group) -> None:
         raise InputError(f"A group has 1 to {MAX_GROUP_SIZE} episodes, not {group.size}.")
 
 
-async def _whole_tasks(run: Run, given: Sequence[pb.Task]) -> list[pb.Task]:
-    reader = run.ledger.log.reader
+def _whole_tasks(reader: Reader, given: Sequence[pb.Task]) -> list[pb.Task]:
     try:
         tasks = [
             pb.Task.FromString(reader.read_blob(t.large.sha256)) if t.HasField("large") else t
@@ -67,7 +79,6 @@ async def _whole_tasks(run: Run, given: Sequence[pb.Task]) -> list[pb.Task]:
         raise InputError("The blob of a large task is not a serialized Task.") from None
     for task in tasks:  # one that was copied from an event refers to its images
         put_back_images([*task.prompt, *task.follow_ups], reader.read_blob)
-    await check_rows(run.services.taskset, run.state.config, [t for t in tasks if not t.key])
     return tasks
 
 

@@ -5,41 +5,74 @@ from collections.abc import AsyncIterator, Iterator
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.history import read_parts
-from rollmesh.coordinator.ledger import is_idle
 from rollmesh.coordinator.log import Log
-from rollmesh.coordinator.store import KINDS, Reader
-from rollmesh.core.errors import OutOfRange, unknown
+from rollmesh.coordinator.store.books import is_idle
+from rollmesh.coordinator.store.reader import Reader, no_such_run
+from rollmesh.coordinator.store.rows import KINDS
+from rollmesh.core.errors import NotFound, OutOfRange, unknown
 from rollmesh.rpc.sizes import batches
 
 
 async def watch(log: Log, request: pb.WatchRequest) -> AsyncIterator[pb.WatchResponse]:
-    reader, run_id, after = log.reader, request.run_id, request.after
-    as_samples = request.view == pb.VIEW_SAMPLES
-    kinds = ["group_ended"] if as_samples else request.kinds
-    for kind in set(kinds) - KINDS.keys():
-        raise unknown("kind of event", kind, KINDS)
-    if after > (last := reader.run(run_id).last_seq):
-        raise OutOfRange(f"The log of {run_id} ends at {last}, before {after}.")
+    cursor = await log.read(_Cursor, log.reader, request)
     yield pb.WatchResponse()  # even if nothing is new, the reader learns that it got through
     while True:
-        run = reader.run(run_id)
-        if after == run.last_seq:
-            if request.until_idle and is_idle(run):
-                return
-            await log.next_commit()
-        while events := reader.page(run_id, after, run.last_seq, kinds):
-            after = events[-1].seq
-            if as_samples:
-                for response in _with_samples(reader, run_id, events):
-                    yield response
-            else:
-                yield pb.WatchResponse(events=events)
+        change = log.next_change(request.run_id)
+        async for response in log.stream(cursor.catch_up()):
+            yield response
             await asyncio.sleep(0)
-        after = run.last_seq
+        if request.until_idle and cursor.is_at_idle_end:
+            return
+        await change.wait()
 
 
-def _with_samples(reader: Reader, run_id: str, ends: list[pb.Event]) -> Iterator[pb.WatchResponse]:
-    for end in ends:
-        for batch in batches(read_parts(reader, run_id, reader.whole(end))):
-            yield pb.WatchResponse(samples=batch)
+class _Cursor:
+    def __init__(self, reader: Reader, request: pb.WatchRequest) -> None:
+        self._reader, self._after = reader, request.after
+        self._as_samples = request.view == pb.VIEW_SAMPLES
+        self._kinds = ["group_ended"] if self._as_samples else list(request.kinds)
+        for kind in set(self._kinds) - KINDS.keys():
+            raise unknown("kind of event", kind, KINDS)
+        self._run = run = reader.run(request.run_id)
+        if self._after > run.last_seq:
+            raise OutOfRange(f"The log of {run.id} ends at {run.last_seq}, before {self._after}.")
+        self._refresh()
+
+    @property
+    def is_at_idle_end(self) -> bool:
+        return self._after == self._run.last_seq and is_idle(self._run)
+
+    def catch_up(self) -> Iterator[pb.WatchResponse]:
+        self._refresh()
+        while self._after < (until := self._run.last_seq):
+            events = self._reader.page(self._run.id, self._after, until, self._kinds)
+            self._refresh()
+            if self._as_samples:
+                for end in events:
+                    yield from self._group(end)
+            elif events:
+                yield pb.WatchResponse(events=events)
+            self._after = events[-1].seq if events else until
+
+    def _group(self, end: pb.Event) -> Iterator[pb.WatchResponse]:
+        try:
+            for batch in batches(read_parts(self._reader, self._run, self._reader.whole(end))):
+                yield pb.WatchResponse(samples=batch)
+        except NotFound:
+            self._refresh()
+            raise
+        self._refresh()
         yield pb.WatchResponse(events=[end])
+        self._after = end.seq
+
+    def _refresh(self) -> None:
+        """After each read, since pruning may have taken a part of what was read."""
+        run = self._reader.run(self._run.id)
+        if run.created_at != self._run.created_at:
+            raise no_such_run(run.id)
+        if self._after < run.pruned_seq:
+            raise OutOfRange(
+                f"The log of {run.id} has been pruned up to {run.pruned_seq}, so it cannot be "
+                f"watched from {self._after}. Start at Run.pruned_seq or later."
+            )
+        self._run = run

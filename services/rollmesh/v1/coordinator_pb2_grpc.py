@@ -11,7 +11,8 @@ class CoordinatorServiceStub(object):
     Over TCP, every call needs the metadata `authorization: Bearer TOKEN`, or it gets
     UNAUTHENTICATED. Any call may get UNAVAILABLE while the coordinator restarts; all are
     safe to repeat. A call that names an unknown run gets NOT_FOUND. A change is on disk
-    before its call returns. No message, in either direction, may pass 1 MiB.
+    before its call returns. No message, in either direction, may pass 1 MiB. Where several
+    coordinators share a store, any of them takes any call.
     """
 
     def __init__(self, channel):
@@ -65,6 +66,16 @@ class CoordinatorServiceStub(object):
                 request_serializer=rollmesh_dot_v1_dot_coordinator__pb2.AckRequest.SerializeToString,
                 response_deserializer=rollmesh_dot_v1_dot_coordinator__pb2.AckResponse.FromString,
                 )
+        self.Prune = channel.unary_unary(
+                '/rollmesh.v1.CoordinatorService/Prune',
+                request_serializer=rollmesh_dot_v1_dot_coordinator__pb2.PruneRequest.SerializeToString,
+                response_deserializer=rollmesh_dot_v1_dot_coordinator__pb2.PruneResponse.FromString,
+                )
+        self.DeleteRun = channel.unary_unary(
+                '/rollmesh.v1.CoordinatorService/DeleteRun',
+                request_serializer=rollmesh_dot_v1_dot_coordinator__pb2.DeleteRunRequest.SerializeToString,
+                response_deserializer=rollmesh_dot_v1_dot_coordinator__pb2.DeleteRunResponse.FromString,
+                )
         self.Rescore = channel.unary_stream(
                 '/rollmesh.v1.CoordinatorService/Rescore',
                 request_serializer=rollmesh_dot_v1_dot_coordinator__pb2.RescoreRequest.SerializeToString,
@@ -88,7 +99,8 @@ class CoordinatorServiceServicer(object):
     Over TCP, every call needs the metadata `authorization: Bearer TOKEN`, or it gets
     UNAUTHENTICATED. Any call may get UNAVAILABLE while the coordinator restarts; all are
     safe to repeat. A call that names an unknown run gets NOT_FOUND. A change is on disk
-    before its call returns. No message, in either direction, may pass 1 MiB.
+    before its call returns. No message, in either direction, may pass 1 MiB. Where several
+    coordinators share a store, any of them takes any call.
     """
 
     def CreateRun(self, request, context):
@@ -120,7 +132,8 @@ class CoordinatorServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def UpdateRun(self, request, context):
-        """Changes the fields that are set, while the run goes on.
+        """Changes the fields that are set, while the run goes on. It returns once every
+        coordinator that has episodes of the run follows the change, or has lost them.
 
         INVALID_ARGUMENT: a value is out of range, or the policy version is below the run's.
         """
@@ -140,7 +153,7 @@ class CoordinatorServiceServicer(object):
 
     def Submit(self, request, context):
         """Accepts all of the groups or none. A group whose id, task and size are already known
-        is left as it is.
+        is left as it is, and so is any whose id is that of a pruned group.
 
         INVALID_ARGUMENT: a bad id, size or task.
         ALREADY_EXISTS: an id is taken by another task or size.
@@ -163,7 +176,8 @@ class CoordinatorServiceServicer(object):
         """Streams the run's log from any point, and then follows it. It only reads, so a slow
         reader holds nothing up. After a broken stream, call again with the last `seq` seen.
 
-        OUT_OF_RANGE: `after` is past the end of the log.
+        OUT_OF_RANGE: `after` is past the end of the log, or the stream is behind
+        `Run.pruned_seq`.
         INVALID_ARGUMENT: `kinds` has an unknown name.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -175,6 +189,27 @@ class CoordinatorServiceServicer(object):
         a feed with `max_unacked_groups` go on. A lower number than before changes nothing.
 
         OUT_OF_RANGE: `seq` is past the end of the log.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Prune(self, request, context):
+        """Removes for good the groups that ended at or before `seq`, with their events, images
+        and artifacts. Groups that end later stay whole, and `Run.counts` stays as it is.
+
+        FAILED_PRECONDITION: `seq` has not been acknowledged, or the run is being rescored.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteRun(self, request, context):
+        """Removes a run for good, which frees its id. An unknown run is no error. If the call is
+        cut off, the run is left partly pruned: call again.
+
+        FAILED_PRECONDITION: a group or the feed has not ended (cancel all first), or the run
+        is being rescored.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -203,7 +238,7 @@ class CoordinatorServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def WriteBlob(self, request_iterator, context):
-        """Stores bytes, such as a serialized Task too large for `Submit`.
+        """Stores bytes, such as a serialized Task too large for `Submit`, for at least a week.
 
         INVALID_ARGUMENT: they pass 256 MiB.
         """
@@ -259,6 +294,16 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     request_deserializer=rollmesh_dot_v1_dot_coordinator__pb2.AckRequest.FromString,
                     response_serializer=rollmesh_dot_v1_dot_coordinator__pb2.AckResponse.SerializeToString,
             ),
+            'Prune': grpc.unary_unary_rpc_method_handler(
+                    servicer.Prune,
+                    request_deserializer=rollmesh_dot_v1_dot_coordinator__pb2.PruneRequest.FromString,
+                    response_serializer=rollmesh_dot_v1_dot_coordinator__pb2.PruneResponse.SerializeToString,
+            ),
+            'DeleteRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteRun,
+                    request_deserializer=rollmesh_dot_v1_dot_coordinator__pb2.DeleteRunRequest.FromString,
+                    response_serializer=rollmesh_dot_v1_dot_coordinator__pb2.DeleteRunResponse.SerializeToString,
+            ),
             'Rescore': grpc.unary_stream_rpc_method_handler(
                     servicer.Rescore,
                     request_deserializer=rollmesh_dot_v1_dot_coordinator__pb2.RescoreRequest.FromString,
@@ -287,7 +332,8 @@ class CoordinatorService(object):
     Over TCP, every call needs the metadata `authorization: Bearer TOKEN`, or it gets
     UNAUTHENTICATED. Any call may get UNAVAILABLE while the coordinator restarts; all are
     safe to repeat. A call that names an unknown run gets NOT_FOUND. A change is on disk
-    before its call returns. No message, in either direction, may pass 1 MiB.
+    before its call returns. No message, in either direction, may pass 1 MiB. Where several
+    coordinators share a store, any of them takes any call.
     """
 
     @staticmethod
@@ -440,6 +486,40 @@ class CoordinatorService(object):
         return grpc.experimental.unary_unary(request, target, '/rollmesh.v1.CoordinatorService/Ack',
             rollmesh_dot_v1_dot_coordinator__pb2.AckRequest.SerializeToString,
             rollmesh_dot_v1_dot_coordinator__pb2.AckResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Prune(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/rollmesh.v1.CoordinatorService/Prune',
+            rollmesh_dot_v1_dot_coordinator__pb2.PruneRequest.SerializeToString,
+            rollmesh_dot_v1_dot_coordinator__pb2.PruneResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def DeleteRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/rollmesh.v1.CoordinatorService/DeleteRun',
+            rollmesh_dot_v1_dot_coordinator__pb2.DeleteRunRequest.SerializeToString,
+            rollmesh_dot_v1_dot_coordinator__pb2.DeleteRunResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -20,7 +20,7 @@ ADVANTAGES_Z_SCORE: Advantages
 ADVANTAGES_NONE: Advantages
 
 class Run(_message.Message):
-    __slots__ = ("id", "config", "created_at", "paused", "policy_version", "last_seq", "acked_seq", "counts", "feed", "rescorings")
+    __slots__ = ("id", "config", "created_at", "paused", "policy_version", "last_seq", "acked_seq", "counts", "feed", "rescorings", "pruned_seq")
     ID_FIELD_NUMBER: _ClassVar[int]
     CONFIG_FIELD_NUMBER: _ClassVar[int]
     CREATED_AT_FIELD_NUMBER: _ClassVar[int]
@@ -31,6 +31,7 @@ class Run(_message.Message):
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     FEED_FIELD_NUMBER: _ClassVar[int]
     RESCORINGS_FIELD_NUMBER: _ClassVar[int]
+    PRUNED_SEQ_FIELD_NUMBER: _ClassVar[int]
     id: str
     config: RunConfig
     created_at: float
@@ -41,7 +42,8 @@ class Run(_message.Message):
     counts: Counts
     feed: FeedState
     rescorings: int
-    def __init__(self, id: _Optional[str] = ..., config: _Optional[_Union[RunConfig, _Mapping]] = ..., created_at: _Optional[float] = ..., paused: bool = ..., policy_version: _Optional[int] = ..., last_seq: _Optional[int] = ..., acked_seq: _Optional[int] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., feed: _Optional[_Union[FeedState, _Mapping]] = ..., rescorings: _Optional[int] = ...) -> None: ...
+    pruned_seq: int
+    def __init__(self, id: _Optional[str] = ..., config: _Optional[_Union[RunConfig, _Mapping]] = ..., created_at: _Optional[float] = ..., paused: bool = ..., policy_version: _Optional[int] = ..., last_seq: _Optional[int] = ..., acked_seq: _Optional[int] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., feed: _Optional[_Union[FeedState, _Mapping]] = ..., rescorings: _Optional[int] = ..., pruned_seq: _Optional[int] = ...) -> None: ...
 
 class Counts(_message.Message):
     __slots__ = ("groups", "ended_groups", "acked_groups", "episodes", "scored", "failed", "cancelled", "stale_groups")

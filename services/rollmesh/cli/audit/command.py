@@ -5,7 +5,6 @@ import math
 import sys
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import orjson
@@ -33,11 +32,11 @@ class Options:
     dtype: str
 
 
-def audit(folder: Path, run_id: str | None, options: Options, *, as_json: bool) -> int:
+def audit(store: str, run_id: str | None, options: Options, *, as_json: bool) -> int:
     """Returns the exit code."""
     if not 0 <= options.tolerance < math.inf:
         raise InputError("--tolerance is a difference of logprobs: a number from 0 up.")
-    with open_run(folder, run_id) as stored:
+    with open_run(store, run_id) as stored:
         version = _version(stored, options.policy_version)
         model = _load(stored.run.config.model, options)
         findings = _check(stored, model, version, options)

@@ -6,7 +6,7 @@ from rollmesh import v1 as pb
 from rollmesh.cli.export.files import ImageFolder
 from rollmesh.cli.export.rows import Row, fields
 from rollmesh.cli.stored import StoredRun
-from rollmesh.coordinator.store import Reader
+from rollmesh.coordinator.store.reader import Reader
 from rollmesh_client import Sample
 
 _NAMES = {"group_id": "group", "episode_id": "episode", "trace_id": "trace"}
