@@ -28,7 +28,9 @@ class Postgres:
             self._as["user"] = "nobody"
         self._numbers = itertools.count()
         subprocess.run(
-            [INITDB, *["-U", "test", "-A", "trust", "-E", "UTF8", "-N", "data"]], check=True, **self._as
+            [INITDB, *["-U", "test", "-A", "trust", "-E", "UTF8", "-N", "data"]],
+            check=True,
+            **self._as,
         )
         self.start()
 

@@ -58,6 +58,8 @@ class Outcome:
 def commit(db: Database, batch: Batch, lease_seconds: float) -> Outcome:
     with open_books(db, batch.run) as books:
         lease = Lease(books, batch.own, lease_seconds)
+        # Until it hears back, it goes on starting episodes in the slots that it had.
+        in_use = min(max(batch.running, batch.own.slots), lease.own.episodes)
         books.append([row for row in batch.rows if is_kept(row, lease.kept)])
         lease.release(batch.released)
         fed = batch.fed if batch.fed and batch.fed.before == books.run.feed else None
@@ -69,7 +71,7 @@ def commit(db: Database, batch: Batch, lease_seconds: float) -> Outcome:
         results = [_attempt(change, books, lease) for change in batch.changes]
         shares = lease.claim_share()
         slots = shares.slots(lease.own.episodes)
-        own = lease.save(max(slots, batch.running, min(batch.own.slots, batch.own.episodes)))
+        own = lease.save(max(slots, in_use))
     seen = [other.updates_seen for other in lease.others if other.episodes]
     return Outcome(
         run=books.run,

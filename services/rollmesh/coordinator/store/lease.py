@@ -45,7 +45,10 @@ class Lease:
         self.claims: list[Claim] = []
         self.kept = self._find_kept(own)
         """None if it has all that it thinks it has. Otherwise, the groups that it still has."""
-        self.own = replace(own, expires_at=now + seconds, commits=own.commits + 1)
+        episodes = 0 if self.kept == set() else own.episodes
+        self.own = replace(
+            own, expires_at=now + seconds, commits=own.commits + 1, episodes=episodes
+        )
         self.is_rescoring = bool(own.is_rescoring and self._stored and self._stored.is_rescoring)
 
     def release(self, group_ids: list[str]) -> None:
