@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from rollmesh.cli.spec import Spec
+from rollmesh.cli.spec import SERVICES, Spec
 from rollmesh.core.errors import InputError, RollmeshError, Unavailable
 
 STOP_SECONDS = 15.0
@@ -143,6 +143,9 @@ def launch(listens: dict[str, str | None], options: Spec, keys: Iterable[str]) -
 
     def make(name: str) -> Child:
         spec = dataclasses.replace(options, service=name, listen=addresses[name], peers=peers)
+        if options.metrics:
+            host, _, port = options.metrics.rpartition(":")
+            spec = dataclasses.replace(spec, metrics=f"{host}:{int(port) + SERVICES.index(name)}")
         if listens[name] is None:
             spec = dataclasses.replace(spec, tls_cert=None, tls_key=None)
         if name == "coordinator":

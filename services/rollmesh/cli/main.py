@@ -212,16 +212,23 @@ def serve(
     max_workers: Annotated[int, Option(min=1, help="Counting those that one job has.")] = 32,
     capacity: Annotated[int | None, Option(min=1, help="A replica's jobs or sandboxes.")] = None,
     lease_seconds: Annotated[
-        float, Option(min=1, max=3600, help="How long a sandbox outlives its coordinator.")
+        float, Option(min=1, max=3600, help="How long a lost coordinator keeps its work.")
     ] = 60,
     drain_seconds: Annotated[
         float, Option(min=0, help="How long SIGTERM waits for the work in hand.")
     ] = 300,
+    metrics: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Serve Prometheus metrics here.")
+    ] = None,
+    json_logs: Annotated[bool, Option("--json-logs", help="Log as JSON Lines.")] = False,
 ) -> None:
     """Run services. Ctrl-C stops them at once, and SIGTERM when their work is done."""
     from rollmesh.cli import serve
     from rollmesh.cli.spec import Spec
+    from rollmesh.core import logs
 
+    if json_logs:
+        os.environ[logs.FORMAT_VARIABLE] = "json"  # which child processes and workers inherit
     remote = {"taskset": taskset, "harness": harness, "scoring": scoring, "runtime": runtime}
     remote["policy"] = [policy] if policy else None
     options = Spec(
@@ -229,6 +236,7 @@ def serve(
         tls_cert=tls_cert,
         tls_key=tls_key,
         drain_seconds=drain_seconds,
+        metrics=metrics or "",
         store=store,
         peers={name: addresses for name, addresses in remote.items() if addresses},
         lease_seconds=lease_seconds,

@@ -10,6 +10,7 @@ from rollmesh.cli.launcher import launch
 from rollmesh.cli.spec import FIRST_PORT, SERVICES, Spec
 from rollmesh.core.errors import InputError, unknown
 from rollmesh.core.keys import KEY_VARIABLES
+from rollmesh.rpc.metrics import split_address
 
 
 def serve(names: Sequence[str], options: Spec) -> None:
@@ -21,6 +22,8 @@ def serve(names: Sequence[str], options: Spec) -> None:
         raise InputError("Name the policy service's model: --model local:NAME")
     if options.listen and len(wanted) > 1 and "coordinator" not in wanted:
         raise InputError("--listen is one address. Start each of these services by itself.")
+    if options.metrics:
+        split_address(options.metrics)
     listens: dict[str, str | None] = {
         name: options.listen or f"127.0.0.1:{FIRST_PORT + number}"
         for number, name in enumerate(SERVICES)

@@ -4,21 +4,22 @@ import asyncio
 import gc
 import importlib
 import json
-import logging
 import os
 import resource
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import cast
 
 import uvloop
 
 from rollmesh.cli.spec import Spec
+from rollmesh.core import logs
 from rollmesh.core.background import Background
 from rollmesh.core.errors import RollmeshError
+from rollmesh.rpc.metrics import serving_metrics
 from rollmesh.rpc.serve import Listener
 
 Serve = Callable[..., AbstractAsyncContextManager[str]]
@@ -26,7 +27,7 @@ Serve = Callable[..., AbstractAsyncContextManager[str]]
 
 def run_service(spec: Spec, on_ready: Callable[[str], None], lifeline: int | None = None) -> None:
     """Until SIGINT or the end of the file `lifeline`, or until it has drained after SIGTERM."""
-    logging.basicConfig(format=f"%(asctime)s {spec.service}: %(message)s")
+    logs.start(spec.service)
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # its threads cost more than they save
     with suppress(ValueError, OSError):  # every call in flight is an open file
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -58,7 +59,8 @@ async def _serve(spec: Spec, on_ready: Callable[[str], None], lifeline: int | No
     if lifeline is not None:
         loop.add_reader(lifeline, stop)
     with suppress(asyncio.CancelledError):
-        async with _server(spec, listener) as address:
+        metrics = serving_metrics(spec.metrics) if spec.metrics else nullcontext()
+        async with metrics, _server(spec, listener) as address:
             gc.freeze()  # what has been loaded so far stays, so collections need not visit it
             ready = True
             on_ready(address)

@@ -13,6 +13,7 @@ class Spec:
     tls_cert: str | None = None
     tls_key: str | None = None
     drain_seconds: float = 300
+    metrics: str = ""
 
     store: str = ""
     peers: dict[str, list[str]] = field(default_factory=dict)

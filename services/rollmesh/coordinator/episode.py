@@ -15,6 +15,7 @@ from rollmesh.coordinator.sitting import Sitting
 from rollmesh.coordinator.stage import Stage
 from rollmesh.coordinator.store.database import StoreFailed
 from rollmesh.coordinator.workbench import Workbench
+from rollmesh.core import logs
 from rollmesh.core.errors import Failed
 from rollmesh.core.play import has_play
 
@@ -37,6 +38,7 @@ class Attempt(Protocol):
 async def play(
     ledger: Ledger, services: Services, seats: Seats, episode: Episode
 ) -> pb.EpisodeEnded:
+    logs.owner.set(f"{ledger.run.id}/{episode.id}")
     losses, retries = Losses(), ledger.run.config.retries
     queued = time.time() - episode.group.submitted_at
     while True:

@@ -11,6 +11,7 @@ import grpc
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.replicas import Replica, Replicas
+from rollmesh.core import logs
 from rollmesh.core.background import running
 from rollmesh.core.errors import Failed, InputError
 from rollmesh.rpc.connect import Address, make_stub, open_channel
@@ -166,7 +167,7 @@ class JobClient(Generic[In, Out]):
         beside: Job[In, Out] | None = None,
     ) -> AsyncIterator[Job[In, Out]]:
         """Leaving the block cancels the job, unless it has ended."""
-        first.job.open, first.job.alone = True, alone
+        first.job.open, first.job.alone, first.job.owner = True, alone, logs.owner.get()
         first.job.beside = beside.id if beside else 0
         if self.environments and (environment := self.environments.get(_taskset_of(first))):
             first.job.environment.CopyFrom(environment)

@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.clock import Pulse
+from rollmesh.coordinator.reporting import WAITING
 from rollmesh.core.background import Background
 from rollmesh.core.errors import Failed
 from rollmesh.rpc.connect import Address
@@ -52,6 +53,7 @@ class Replicas(Generic[R]):
         self._make = make
         self._replicas: dict[Address, R] = {}
         self._room = asyncio.Event()
+        self._waiting = WAITING.labels(service)
 
     @property
     def addresses(self) -> list[str]:
@@ -94,7 +96,7 @@ class Replicas(Generic[R]):
             elif time.monotonic() - down_since > outage_seconds:
                 raise Failed(pb.FAILURE_KIND_OUTAGE, self._describe_outage(outage_seconds))
             self._room.clear()
-            with suppress(TimeoutError):
+            with suppress(TimeoutError), self._waiting.track_inprogress():
                 await asyncio.wait_for(self._room.wait(), 1)
 
     async def choose_by(self, deadline: float, outage_seconds: float) -> R | None:

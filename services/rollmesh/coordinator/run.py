@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from rollmesh import v1 as pb
+from rollmesh.coordinator import reporting
 from rollmesh.coordinator.config import Prepared
 from rollmesh.coordinator.feed import Feeder
 from rollmesh.coordinator.ledger import Ledger
@@ -19,6 +20,7 @@ from rollmesh.coordinator.store.books import Books, is_feeding
 from rollmesh.coordinator.store.commit import Batch, Outcome, commit
 from rollmesh.coordinator.store.lease import MAX_CLAIMS, Lease, being_rescored
 from rollmesh.coordinator.store.shares import Standing
+from rollmesh.core import logs
 from rollmesh.core.background import Background
 from rollmesh.core.errors import NotFound, RollmeshError, Unavailable
 
@@ -116,6 +118,7 @@ class Run:
             await feeder.close()
 
     async def _commit_until_closed(self) -> None:
+        logs.owner.set(self.state.id)
         gone: RollmeshError = Unavailable("The coordinator is stopping.")
         try:
             while not self._is_closing:
@@ -133,7 +136,8 @@ class Run:
     async def _commit(self) -> None:
         log, batch = self.ledger.log, self._batch()
         try:
-            outcome = await log.write(commit, batch, log.lease_seconds)
+            with reporting.COMMITS.time():
+                outcome = await log.write(commit, batch, log.lease_seconds)
         except NotFound:
             raise
         except Exception as error:
@@ -142,6 +146,7 @@ class Run:
             self.outbox.failed(Unavailable(str(error)))
         else:
             self._follow(batch, outcome)
+            reporting.report(self.state.id, outcome.rows)
 
     def _batch(self) -> Batch:
         ledger, player, feeder = self.ledger, self.player, self._feeder
@@ -180,8 +185,9 @@ class Run:
 
     def _follow_groups(self, outcome: Outcome) -> None:
         ledger, player, adopted = self.ledger, self.player, []
-        if outcome.kept is not None:
-            player.drop(ledger.groups.keys() - outcome.kept)
+        if outcome.kept is not None and (lost := ledger.groups.keys() - outcome.kept):
+            logger.info("%d of this coordinator's groups were taken from it.", len(lost))
+            player.drop(lost)
         for claim in outcome.claims:
             group = ledger.adopt(claim)
             if not claim.is_seized:

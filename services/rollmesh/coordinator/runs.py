@@ -17,6 +17,7 @@ from rollmesh.coordinator.run import Run
 from rollmesh.coordinator.services import Services
 from rollmesh.coordinator.store.books import is_idle, open_books
 from rollmesh.coordinator.store.database import Database, StoreFailed
+from rollmesh.core import logs
 from rollmesh.core.background import Background
 from rollmesh.core.errors import Conflict, InputError, NotFound, NotReady, RollmeshError
 from rollmesh.core.ids import new_run_id
@@ -134,6 +135,7 @@ class Runs:
 
     async def _keep_joining(self, run_id: str, retry_feed: bool) -> None:
         """Whatever is in the way may be put right, so no episode is failed for it."""
+        logs.owner.set(run_id)
         reported = ""
         while not self._services.drain.begun.is_set():
             try:

@@ -3,6 +3,9 @@
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
+from prometheus_client import REGISTRY
+
+from rollmesh.coordinator import reporting
 from rollmesh.coordinator.gateway.server import Gateway
 from rollmesh.coordinator.log import open_log
 from rollmesh.coordinator.runs import Runs
@@ -34,6 +37,8 @@ async def serve(
         await gateway.listen(gateway_address or own_host, gateway_host)
         runs = Runs(log, services)
         listener.drain.is_idle = lambda: not any(run.player.running for run in runs)
+        reporting.RUNNING.set_function(lambda: sum(len(run.player.running) for run in runs))
+        REGISTRY.register(counts := reporting.RunCounts(lambda: [run.state for run in runs]))
         service = CoordinatorService(log, runs)
         try:
             async with serving("CoordinatorService", register, service, listener) as address:
@@ -42,4 +47,5 @@ async def serve(
                     runs.take_part()
                 yield address
         finally:
+            REGISTRY.unregister(counts)
             await runs.close()

@@ -8,6 +8,7 @@ import time
 from rollmesh import v1 as pb
 from rollmesh.core.errors import Full, InputError, NotFound, NotReady
 from rollmesh.core.specs import check_spec
+from rollmesh.rpc import metrics
 from rollmesh.rpc.drain import Drain
 from rollmesh.runtime import bundles
 from rollmesh.runtime.backends import Backends
@@ -27,6 +28,8 @@ class Leases:
         self._leases: dict[str, Lease] = {}
         self._creating = 0
         self._destroying: dict[str, asyncio.Task[None]] = {}
+        metrics.CAPACITY.labels("sandboxes").set(capacity)
+        metrics.IN_USE.labels("sandboxes").set_function(lambda: self._held)
 
     @property
     def free_capacity(self) -> int:
@@ -95,7 +98,7 @@ class Leases:
             for id, lease in list(self._leases.items()):
                 lease.expires += stalled
                 if lease.expires <= now:
-                    logger.info("The lease on the sandbox of %r ran out", lease.owner)
+                    logger.info("A sandbox's lease ran out.", extra={"owner": lease.owner})
                     self._end(id)
 
     async def _make(self, request: pb.CreateSandboxRequest) -> Lease:
@@ -117,7 +120,8 @@ class Leases:
         try:
             await lease.destroy()
         except Exception:
-            logger.exception("The sandbox of %r was not fully removed", lease.owner)
+            about = {"owner": lease.owner}
+            logger.exception("The sandbox of %r was not fully removed", lease.owner, extra=about)
         finally:
             del self._destroying[id]
 

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from rollmesh.v1 import trace_pb2 as rollmesh_dot_v1_dot_trace__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15rollmesh/v1/job.proto\x12\x0brollmesh.v1\x1a\x17rollmesh/v1/trace.proto\"\x84\x01\n\nJobControl\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04open\x18\x02 \x01(\x08\x12\r\n\x05\x61lone\x18\x03 \x01(\x08\x12\x0e\n\x06\x63\x61ncel\x18\x04 \x01(\x08\x12\x0e\n\x06\x62\x65side\x18\x05 \x01(\x04\x12-\n\x0b\x65nvironment\x18\x06 \x01(\x0b\x32\x18.rollmesh.v1.Environment\"W\n\x0b\x45nvironment\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\t\x12\x0c\n\x04lock\x18\x03 \x03(\t\x12\x1b\n\x13loop_on_main_thread\x18\x04 \x01(\x08\"o\n\tJobStatus\x12\n\n\x02id\x18\x01 \x01(\x04\x12\r\n\x05\x65nded\x18\x02 \x01(\x08\x12%\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x14.rollmesh.v1.Failure\x12\x0f\n\x07suspect\x18\x04 \x01(\x08\x12\x0f\n\x07refusal\x18\x05 \x01(\r\"&\n\x08\x46ragment\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0c\n\x04last\x18\x02 \x01(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15rollmesh/v1/job.proto\x12\x0brollmesh.v1\x1a\x17rollmesh/v1/trace.proto\"\x93\x01\n\nJobControl\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04open\x18\x02 \x01(\x08\x12\r\n\x05\x61lone\x18\x03 \x01(\x08\x12\x0e\n\x06\x63\x61ncel\x18\x04 \x01(\x08\x12\x0e\n\x06\x62\x65side\x18\x05 \x01(\x04\x12-\n\x0b\x65nvironment\x18\x06 \x01(\x0b\x32\x18.rollmesh.v1.Environment\x12\r\n\x05owner\x18\x07 \x01(\t\"W\n\x0b\x45nvironment\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\t\x12\x0c\n\x04lock\x18\x03 \x03(\t\x12\x1b\n\x13loop_on_main_thread\x18\x04 \x01(\x08\"o\n\tJobStatus\x12\n\n\x02id\x18\x01 \x01(\x04\x12\r\n\x05\x65nded\x18\x02 \x01(\x08\x12%\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x14.rollmesh.v1.Failure\x12\x0f\n\x07suspect\x18\x04 \x01(\x08\x12\x0f\n\x07refusal\x18\x05 \x01(\r\"&\n\x08\x46ragment\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0c\n\x04last\x18\x02 \x01(\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -23,11 +23,11 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rollmesh.v1.job_pb2', _glob
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_JOBCONTROL']._serialized_start=64
-  _globals['_JOBCONTROL']._serialized_end=196
-  _globals['_ENVIRONMENT']._serialized_start=198
-  _globals['_ENVIRONMENT']._serialized_end=285
-  _globals['_JOBSTATUS']._serialized_start=287
-  _globals['_JOBSTATUS']._serialized_end=398
-  _globals['_FRAGMENT']._serialized_start=400
-  _globals['_FRAGMENT']._serialized_end=438
+  _globals['_JOBCONTROL']._serialized_end=211
+  _globals['_ENVIRONMENT']._serialized_start=213
+  _globals['_ENVIRONMENT']._serialized_end=300
+  _globals['_JOBSTATUS']._serialized_start=302
+  _globals['_JOBSTATUS']._serialized_end=413
+  _globals['_FRAGMENT']._serialized_start=415
+  _globals['_FRAGMENT']._serialized_end=453
 # @@protoc_insertion_point(module_scope)

@@ -7,20 +7,22 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JobControl(_message.Message):
-    __slots__ = ("id", "open", "alone", "cancel", "beside", "environment")
+    __slots__ = ("id", "open", "alone", "cancel", "beside", "environment", "owner")
     ID_FIELD_NUMBER: _ClassVar[int]
     OPEN_FIELD_NUMBER: _ClassVar[int]
     ALONE_FIELD_NUMBER: _ClassVar[int]
     CANCEL_FIELD_NUMBER: _ClassVar[int]
     BESIDE_FIELD_NUMBER: _ClassVar[int]
     ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
     id: int
     open: bool
     alone: bool
     cancel: bool
     beside: int
     environment: Environment
-    def __init__(self, id: _Optional[int] = ..., open: bool = ..., alone: bool = ..., cancel: bool = ..., beside: _Optional[int] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ...) -> None: ...
+    owner: str
+    def __init__(self, id: _Optional[int] = ..., open: bool = ..., alone: bool = ..., cancel: bool = ..., beside: _Optional[int] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., owner: _Optional[str] = ...) -> None: ...
 
 class Environment(_message.Message):
     __slots__ = ("source", "index", "lock", "loop_on_main_thread")

@@ -12,6 +12,7 @@ import grpc
 from rollmesh import v1 as pb
 from rollmesh.core.background import running
 from rollmesh.core.errors import Failed
+from rollmesh.rpc import metrics
 from rollmesh.rpc.drain import Drain
 from rollmesh.rpc.jobs import HEARTBEAT_SECONDS, RESOURCE_EXHAUSTED, Inbox, JobService, Outbox
 from rollmesh.rpc.serve import Listener, serving
@@ -30,6 +31,9 @@ async def serve_jobs(
     """`place` says, from a job's first item, what kind of worker it needs."""
     supervisor = Supervisor(worker_module, pool)
     listener.drain.is_idle = lambda: supervisor.is_idle
+    metrics.CAPACITY.labels("jobs").set(pool.capacity)
+    metrics.IN_USE.labels("jobs").set_function(lambda: pool.capacity - supervisor.free_capacity)
+    metrics.IN_USE.labels("workers").set_function(lambda: supervisor.worker_count)
 
     async def handle(requests: AsyncIterator[Any], context: Context) -> None:
         await _Stream(service, supervisor, place, listener.drain).serve(requests, context)

@@ -98,6 +98,10 @@ class Supervisor:
         self.stalled_seconds = 0.0
 
     @property
+    def worker_count(self) -> int:
+        return len(self._workers)
+
+    @property
     def is_idle(self) -> bool:
         """A resident job does not count: it may never end, and it can be taken up elsewhere."""
         busy = (w for w in self._workers if w.jobs and w.placement is not Placement.RESIDENT)

@@ -22,6 +22,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 import uvloop
 
 from rollmesh import v1 as pb
+from rollmesh.core import logs
 from rollmesh.core.errors import Failed, explain
 from rollmesh.workers import wire
 from rollmesh.workers.wire import Kind
@@ -134,10 +135,11 @@ class Job(Generic[In, Out]):
         return await self.run_async(name, seconds, lambda: self._in_thread(seconds, function))
 
     async def _in_thread(self, seconds: float, function: Callable[[], T]) -> T:
-        loop = asyncio.get_running_loop()
+        loop, owner = asyncio.get_running_loop(), logs.owner.get()
         outcome: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
 
         def call() -> None:
+            logs.owner.set(owner)
             try:
                 loop.call_soon_threadsafe(outcome.set_result, (function(), None))
             except BaseException as error:
@@ -234,6 +236,7 @@ class _Worker:
         self._jobs[key] = job, task
 
     async def _run(self, job: Job[Any, Any], first: Any) -> bytes:
+        logs.owner.set(first.job.owner)
         try:
             await self._handle(job, first)
             return b""
@@ -257,6 +260,7 @@ def work(
     """Calls `handle` for each job, with its first item. An exception is a failure of `blame`."""
     if sys.platform == "linux":  # a frozen worker would not notice its socket closing
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    logs.start_in_worker()
     channel = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     worker = _Worker(channel, input, output, handle, blame)

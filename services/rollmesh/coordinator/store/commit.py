@@ -47,8 +47,9 @@ class Outcome:
     """It may run this many at once. Its standing may count more, which it may just have started."""
     has_share: bool
     is_feeder: bool
+    rows: list[Row]
     fed: Fed | None
-    """The batch's, if it counted."""
+    """These two are the batch's, as far as they counted."""
     kept: set[str] | None
     claims: list[Claim]
     results: list[object]
@@ -60,7 +61,7 @@ def commit(db: Database, batch: Batch, lease_seconds: float) -> Outcome:
         lease = Lease(books, batch.own, lease_seconds)
         # Until it hears back, it goes on starting episodes in the slots that it had.
         in_use = min(max(batch.running, batch.own.slots), lease.own.episodes)
-        books.append([row for row in batch.rows if is_kept(row, lease.kept)])
+        books.append(rows := [row for row in batch.rows if is_kept(row, lease.kept)])
         lease.release(batch.released)
         fed = batch.fed if batch.fed and batch.fed.before == books.run.feed else None
         if fed:
@@ -81,6 +82,7 @@ def commit(db: Database, batch: Batch, lease_seconds: float) -> Outcome:
         slots=slots,
         has_share=shares.even > 0,
         is_feeder=shares.is_feeder,
+        rows=rows,
         fed=fed,
         kept=lease.kept,
         claims=lease.claims,
