@@ -201,7 +201,7 @@ def test_2000_episodes_end_once_though_one_is_killed_and_the_other_frozen(model,
         }
         feed = {"tasks": 500, "group_size": 4, "repeat": True}
         run = cluster.client.create_run(
-            taskset="arithmetic", model=server | {"skip_check": True}, concurrency=32, feed=feed
+            taskset="arithmetic", model=server, concurrency=32, feed=feed
         )
         events, groups = [], []
         readers = [
@@ -219,9 +219,10 @@ def test_2000_episodes_end_once_though_one_is_killed_and_the_other_frozen(model,
         gate.allowed += 200
         cluster.env["OPENAI_API_KEY"] = A
         cluster.start(A)
-        after_the_kill = eventually(abandoned)
+        eventually(abandoned)
 
         let_pass(400)
+        after_the_kill = abandoned()
         cluster.processes[B].send_signal(signal.SIGSTOP)
         gate.allowed += 300  # so B wakes to the replies for episodes that are no longer its own
         eventually(lambda: abandoned() > after_the_kill)

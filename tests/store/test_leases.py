@@ -36,15 +36,16 @@ def test_a_holder_that_wakes_too_late_ends_nothing(db):
     assert other.commit(["g0"]).run.counts.scored == 1
 
 
-def test_a_batch_is_split_evenly_among_those_that_wait_for_it(db):
+@pytest.mark.parametrize(("count", "held"), [(12, 4), (100, 8)])
+def test_a_batch_is_split_evenly_among_those_that_wait_for_it(db, count, held):
     run = create_run(db, concurrency=12)
     holders = [Holder(db, run, name) for name in "abc"]
     for holder in holders:
         holder.commit()
-    with_groups(db, run, 12)
+    with_groups(db, run, count)
     for holder in holders:
         holder.commit()
-    assert [(len(each.groups), each.slots) for each in holders] == [(4, 4)] * 3
+    assert [(len(each.groups), each.slots) for each in holders] == [(held, 4)] * 3
 
 
 def test_a_newcomer_gets_its_half_of_the_concurrency(db):

@@ -81,8 +81,8 @@ class Lease:
 
     def claim_share(self) -> Shares:
         run = self._books.run
-        shares = Shares(run.config.concurrency, self.own, self.others)
-        wanted = shares.episodes_to_hold(unfinished_episodes(run)) - self.own.episodes
+        shares = Shares(run.config.concurrency, unfinished_episodes(run), self.own, self.others)
+        wanted = shares.episodes_to_hold - self.own.episodes
         if wanted > 0:
             waiting = self._db.run(
                 "SELECT id, size, claims FROM open_groups WHERE run = ? AND holder = '' "
