@@ -30,6 +30,8 @@ const (
 	CoordinatorService_Cancel_FullMethodName    = "/rollmesh.v1.CoordinatorService/Cancel"
 	CoordinatorService_Watch_FullMethodName     = "/rollmesh.v1.CoordinatorService/Watch"
 	CoordinatorService_Ack_FullMethodName       = "/rollmesh.v1.CoordinatorService/Ack"
+	CoordinatorService_Prune_FullMethodName     = "/rollmesh.v1.CoordinatorService/Prune"
+	CoordinatorService_DeleteRun_FullMethodName = "/rollmesh.v1.CoordinatorService/DeleteRun"
 	CoordinatorService_Rescore_FullMethodName   = "/rollmesh.v1.CoordinatorService/Rescore"
 	CoordinatorService_ReadBlob_FullMethodName  = "/rollmesh.v1.CoordinatorService/ReadBlob"
 	CoordinatorService_WriteBlob_FullMethodName = "/rollmesh.v1.CoordinatorService/WriteBlob"
@@ -52,7 +54,8 @@ type CoordinatorServiceClient interface {
 	GetRun(ctx context.Context, in *GetRunRequest, opts ...grpc.CallOption) (*GetRunResponse, error)
 	// Streams every run in the store, oldest first.
 	ListRuns(ctx context.Context, in *ListRunsRequest, opts ...grpc.CallOption) (CoordinatorService_ListRunsClient, error)
-	// Changes the fields that are set, while the run goes on.
+	// Changes the fields that are set, while the run goes on. It returns once every
+	// coordinator that has episodes of the run follows the change, or has lost them.
 	//
 	// INVALID_ARGUMENT: a value is out of range, or the policy version is below the run's.
 	UpdateRun(ctx context.Context, in *UpdateRunRequest, opts ...grpc.CallOption) (*UpdateRunResponse, error)
@@ -62,7 +65,7 @@ type CoordinatorServiceClient interface {
 	// INVALID_ARGUMENT: the taskset's code raised; the message has its file and line.
 	ListTasks(ctx context.Context, in *ListTasksRequest, opts ...grpc.CallOption) (CoordinatorService_ListTasksClient, error)
 	// Accepts all of the groups or none. A group whose id, task and size are already known
-	// is left as it is.
+	// is left as it is, and so is any whose id is that of a pruned group.
 	//
 	// INVALID_ARGUMENT: a bad id, size or task.
 	// ALREADY_EXISTS: an id is taken by another task or size.
@@ -75,7 +78,8 @@ type CoordinatorServiceClient interface {
 	// Streams the run's log from any point, and then follows it. It only reads, so a slow
 	// reader holds nothing up. After a broken stream, call again with the last `seq` seen.
 	//
-	// OUT_OF_RANGE: `after` is past the end of the log.
+	// OUT_OF_RANGE: `after` is past the end of the log, or the stream is behind
+	// `Run.pruned_seq`.
 	// INVALID_ARGUMENT: `kinds` has an unknown name.
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (CoordinatorService_WatchClient, error)
 	// Says that the trainer has used every group that ended at or before `seq`, which lets
@@ -83,6 +87,17 @@ type CoordinatorServiceClient interface {
 	//
 	// OUT_OF_RANGE: `seq` is past the end of the log.
 	Ack(ctx context.Context, in *AckRequest, opts ...grpc.CallOption) (*AckResponse, error)
+	// Removes for good the groups that ended at or before `seq`, with their events, images
+	// and artifacts. Groups that end later stay whole, and `Run.counts` stays as it is.
+	//
+	// FAILED_PRECONDITION: `seq` has not been acknowledged, or the run is being rescored.
+	Prune(ctx context.Context, in *PruneRequest, opts ...grpc.CallOption) (*PruneResponse, error)
+	// Removes a run for good, which frees its id. An unknown run is no error. If the call is
+	// cut off, the run is left partly pruned: call again.
+	//
+	// FAILED_PRECONDITION: a group or the feed has not ended (cancel all first), or the run
+	// is being rescored.
+	DeleteRun(ctx context.Context, in *DeleteRunRequest, opts ...grpc.CallOption) (*DeleteRunResponse, error)
 	// Scores every finished group again with the taskset's present source, and streams the
 	// `episode_rescored` and `group_rescored` events that it logs. Earlier scores stay in
 	// the log, and the samples view of `Watch` goes on giving the first. Cancelling the
@@ -95,7 +110,7 @@ type CoordinatorServiceClient interface {
 	//
 	// NOT_FOUND: the store has no such blob.
 	ReadBlob(ctx context.Context, in *ReadBlobRequest, opts ...grpc.CallOption) (CoordinatorService_ReadBlobClient, error)
-	// Stores bytes, such as a serialized Task too large for `Submit`.
+	// Stores bytes, such as a serialized Task too large for `Submit`, for at least a week.
 	//
 	// INVALID_ARGUMENT: they pass 256 MiB.
 	WriteBlob(ctx context.Context, opts ...grpc.CallOption) (CoordinatorService_WriteBlobClient, error)
@@ -268,6 +283,26 @@ func (c *coordinatorServiceClient) Ack(ctx context.Context, in *AckRequest, opts
 	return out, nil
 }
 
+func (c *coordinatorServiceClient) Prune(ctx context.Context, in *PruneRequest, opts ...grpc.CallOption) (*PruneResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PruneResponse)
+	err := c.cc.Invoke(ctx, CoordinatorService_Prune_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *coordinatorServiceClient) DeleteRun(ctx context.Context, in *DeleteRunRequest, opts ...grpc.CallOption) (*DeleteRunResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteRunResponse)
+	err := c.cc.Invoke(ctx, CoordinatorService_DeleteRun_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *coordinatorServiceClient) Rescore(ctx context.Context, in *RescoreRequest, opts ...grpc.CallOption) (CoordinatorService_RescoreClient, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &CoordinatorService_ServiceDesc.Streams[3], CoordinatorService_Rescore_FullMethodName, cOpts...)
@@ -386,7 +421,8 @@ type CoordinatorServiceServer interface {
 	GetRun(context.Context, *GetRunRequest) (*GetRunResponse, error)
 	// Streams every run in the store, oldest first.
 	ListRuns(*ListRunsRequest, CoordinatorService_ListRunsServer) error
-	// Changes the fields that are set, while the run goes on.
+	// Changes the fields that are set, while the run goes on. It returns once every
+	// coordinator that has episodes of the run follows the change, or has lost them.
 	//
 	// INVALID_ARGUMENT: a value is out of range, or the policy version is below the run's.
 	UpdateRun(context.Context, *UpdateRunRequest) (*UpdateRunResponse, error)
@@ -396,7 +432,7 @@ type CoordinatorServiceServer interface {
 	// INVALID_ARGUMENT: the taskset's code raised; the message has its file and line.
 	ListTasks(*ListTasksRequest, CoordinatorService_ListTasksServer) error
 	// Accepts all of the groups or none. A group whose id, task and size are already known
-	// is left as it is.
+	// is left as it is, and so is any whose id is that of a pruned group.
 	//
 	// INVALID_ARGUMENT: a bad id, size or task.
 	// ALREADY_EXISTS: an id is taken by another task or size.
@@ -409,7 +445,8 @@ type CoordinatorServiceServer interface {
 	// Streams the run's log from any point, and then follows it. It only reads, so a slow
 	// reader holds nothing up. After a broken stream, call again with the last `seq` seen.
 	//
-	// OUT_OF_RANGE: `after` is past the end of the log.
+	// OUT_OF_RANGE: `after` is past the end of the log, or the stream is behind
+	// `Run.pruned_seq`.
 	// INVALID_ARGUMENT: `kinds` has an unknown name.
 	Watch(*WatchRequest, CoordinatorService_WatchServer) error
 	// Says that the trainer has used every group that ended at or before `seq`, which lets
@@ -417,6 +454,17 @@ type CoordinatorServiceServer interface {
 	//
 	// OUT_OF_RANGE: `seq` is past the end of the log.
 	Ack(context.Context, *AckRequest) (*AckResponse, error)
+	// Removes for good the groups that ended at or before `seq`, with their events, images
+	// and artifacts. Groups that end later stay whole, and `Run.counts` stays as it is.
+	//
+	// FAILED_PRECONDITION: `seq` has not been acknowledged, or the run is being rescored.
+	Prune(context.Context, *PruneRequest) (*PruneResponse, error)
+	// Removes a run for good, which frees its id. An unknown run is no error. If the call is
+	// cut off, the run is left partly pruned: call again.
+	//
+	// FAILED_PRECONDITION: a group or the feed has not ended (cancel all first), or the run
+	// is being rescored.
+	DeleteRun(context.Context, *DeleteRunRequest) (*DeleteRunResponse, error)
 	// Scores every finished group again with the taskset's present source, and streams the
 	// `episode_rescored` and `group_rescored` events that it logs. Earlier scores stay in
 	// the log, and the samples view of `Watch` goes on giving the first. Cancelling the
@@ -429,7 +477,7 @@ type CoordinatorServiceServer interface {
 	//
 	// NOT_FOUND: the store has no such blob.
 	ReadBlob(*ReadBlobRequest, CoordinatorService_ReadBlobServer) error
-	// Stores bytes, such as a serialized Task too large for `Submit`.
+	// Stores bytes, such as a serialized Task too large for `Submit`, for at least a week.
 	//
 	// INVALID_ARGUMENT: they pass 256 MiB.
 	WriteBlob(CoordinatorService_WriteBlobServer) error
@@ -466,6 +514,12 @@ func (UnimplementedCoordinatorServiceServer) Watch(*WatchRequest, CoordinatorSer
 }
 func (UnimplementedCoordinatorServiceServer) Ack(context.Context, *AckRequest) (*AckResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method Ack not implemented")
+}
+func (UnimplementedCoordinatorServiceServer) Prune(context.Context, *PruneRequest) (*PruneResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method Prune not implemented")
+}
+func (UnimplementedCoordinatorServiceServer) DeleteRun(context.Context, *DeleteRunRequest) (*DeleteRunResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method DeleteRun not implemented")
 }
 func (UnimplementedCoordinatorServiceServer) Rescore(*RescoreRequest, CoordinatorService_RescoreServer) error {
 	return status.Errorf(codes.Unimplemented, "method Rescore not implemented")
@@ -660,6 +714,42 @@ func _CoordinatorService_Ack_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _CoordinatorService_Prune_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PruneRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CoordinatorServiceServer).Prune(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: CoordinatorService_Prune_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CoordinatorServiceServer).Prune(ctx, req.(*PruneRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _CoordinatorService_DeleteRun_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteRunRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CoordinatorServiceServer).DeleteRun(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: CoordinatorService_DeleteRun_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CoordinatorServiceServer).DeleteRun(ctx, req.(*DeleteRunRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _CoordinatorService_Rescore_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(RescoreRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -758,6 +848,14 @@ var CoordinatorService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Ack",
 			Handler:    _CoordinatorService_Ack_Handler,
+		},
+		{
+			MethodName: "Prune",
+			Handler:    _CoordinatorService_Prune_Handler,
+		},
+		{
+			MethodName: "DeleteRun",
+			Handler:    _CoordinatorService_DeleteRun_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

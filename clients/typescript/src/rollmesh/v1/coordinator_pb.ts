@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rollmesh/v1/coordinator.proto.
  */
 export const file_rollmesh_v1_coordinator: GenFile = /*@__PURE__*/
-  fileDesc("Ch1yb2xsbWVzaC92MS9jb29yZGluYXRvci5wcm90bxILcm9sbG1lc2gudjEiSgoQQ3JlYXRlUnVuUmVxdWVzdBIOCgZydW5faWQYASABKAkSJgoGY29uZmlnGAIgASgLMhYucm9sbG1lc2gudjEuUnVuQ29uZmlnIjIKEUNyZWF0ZVJ1blJlc3BvbnNlEh0KA3J1bhgBIAEoCzIQLnJvbGxtZXNoLnYxLlJ1biIfCg1HZXRSdW5SZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSIvCg5HZXRSdW5SZXNwb25zZRIdCgNydW4YASABKAsyEC5yb2xsbWVzaC52MS5SdW4iEQoPTGlzdFJ1bnNSZXF1ZXN0IjEKEExpc3RSdW5zUmVzcG9uc2USHQoDcnVuGAEgASgLMhAucm9sbG1lc2gudjEuUnVuIq8BChBVcGRhdGVSdW5SZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRITCgZwYXVzZWQYAiABKAhIAIgBARIbCg5wb2xpY3lfdmVyc2lvbhgDIAEoBEgBiAEBEhgKC2NvbmN1cnJlbmN5GAQgASgNSAKIAQESEQoJZW5kcG9pbnRzGAUgAygJQgkKB19wYXVzZWRCEQoPX3BvbGljeV92ZXJzaW9uQg4KDF9jb25jdXJyZW5jeSIyChFVcGRhdGVSdW5SZXNwb25zZRIdCgNydW4YASABKAsyEC5yb2xsbWVzaC52MS5SdW4isQEKEExpc3RUYXNrc1JlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiEKBXNwbGl0GAIgASgOMhIucm9sbG1lc2gudjEuU3BsaXQSGQoMc2h1ZmZsZV9zZWVkGAMgASgESACIAQESDgoGb2Zmc2V0GAQgASgEEhIKBWxpbWl0GAUgASgESAGIAQESEAoIbWl4X25hbWUYBiABKAlCDwoNX3NodWZmbGVfc2VlZEIICgZfbGltaXQiNQoRTGlzdFRhc2tzUmVzcG9uc2USIAoFdGFza3MYASADKAsyES5yb2xsbWVzaC52MS5UYXNrIlAKBUdyb3VwEgoKAmlkGAEgASgJEh8KBHRhc2sYAiABKAsyES5yb2xsbWVzaC52MS5UYXNrEhEKBHNpemUYAyABKA1IAIgBAUIHCgVfc2l6ZSJDCg1TdWJtaXRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIiCgZncm91cHMYAiADKAsyEi5yb2xsbWVzaC52MS5Hcm91cCIiCg5TdWJtaXRSZXNwb25zZRIQCghhY2NlcHRlZBgBIAEoDSI/Cg1DYW5jZWxSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIRCglncm91cF9pZHMYAiADKAkSCwoDYWxsGAMgASgIIiMKDkNhbmNlbFJlc3BvbnNlEhEKCWNhbmNlbGxlZBgBIAEoDSJxCgxXYXRjaFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEg0KBWFmdGVyGAIgASgEEh8KBHZpZXcYAyABKA4yES5yb2xsbWVzaC52MS5WaWV3Eg0KBWtpbmRzGAQgAygJEhIKCnVudGlsX2lkbGUYBSABKAgiWQoNV2F0Y2hSZXNwb25zZRIkCgdzYW1wbGVzGAEgAygLMhMucm9sbG1lc2gudjEuU2FtcGxlEiIKBmV2ZW50cxgCIAMoCzISLnJvbGxtZXNoLnYxLkV2ZW50IikKCkFja1JlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgsKA3NlcRgCIAEoBCINCgtBY2tSZXNwb25zZSKuAwoOUmVzY29yZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEg8KB3Rhc2tzZXQYAiABKAkSJAoHcnVudGltZRgDIAEoCzITLnJvbGxtZXNoLnYxLlBsdWdpbhIYCgtjb25jdXJyZW5jeRgEIAEoDUgAiAEBEiEKBWp1ZGdlGAUgASgLMhIucm9sbG1lc2gudjEuTW9kZWwSOQoHcmV3YXJkcxgGIAMoCzIoLnJvbGxtZXNoLnYxLlJlc2NvcmVSZXF1ZXN0LlJld2FyZHNFbnRyeRI5CgdtZXRyaWNzGAcgAygLMigucm9sbG1lc2gudjEuUmVzY29yZVJlcXVlc3QuTWV0cmljc0VudHJ5GkgKDFJld2FyZHNFbnRyeRILCgNrZXkYASABKAkSJwoFdmFsdWUYAiABKAsyGC5yb2xsbWVzaC52MS5Ib29rU2V0dGluZzoCOAEaSAoMTWV0cmljc0VudHJ5EgsKA2tleRgBIAEoCRInCgV2YWx1ZRgCIAEoCzIYLnJvbGxtZXNoLnYxLkhvb2tTZXR0aW5nOgI4AUIOCgxfY29uY3VycmVuY3kiNAoPUmVzY29yZVJlc3BvbnNlEiEKBWV2ZW50GAEgASgLMhIucm9sbG1lc2gudjEuRXZlbnQiIQoPUmVhZEJsb2JSZXF1ZXN0Eg4KBnNoYTI1NhgBIAEoCSIgChBSZWFkQmxvYlJlc3BvbnNlEgwKBGRhdGEYASABKAwiIAoQV3JpdGVCbG9iUmVxdWVzdBIMCgRkYXRhGAEgASgMIjcKEVdyaXRlQmxvYlJlc3BvbnNlEiIKBGJsb2IYASABKAsyFC5yb2xsbWVzaC52MS5CbG9iUmVmKj8KBFZpZXcSFAoQVklFV19VTlNQRUNJRklFRBAAEg8KC1ZJRVdfRVZFTlRTEAESEAoMVklFV19TQU1QTEVTEAIy6wYKEkNvb3JkaW5hdG9yU2VydmljZRJKCglDcmVhdGVSdW4SHS5yb2xsbWVzaC52MS5DcmVhdGVSdW5SZXF1ZXN0Gh4ucm9sbG1lc2gudjEuQ3JlYXRlUnVuUmVzcG9uc2USQQoGR2V0UnVuEhoucm9sbG1lc2gudjEuR2V0UnVuUmVxdWVzdBobLnJvbGxtZXNoLnYxLkdldFJ1blJlc3BvbnNlEkkKCExpc3RSdW5zEhwucm9sbG1lc2gudjEuTGlzdFJ1bnNSZXF1ZXN0Gh0ucm9sbG1lc2gudjEuTGlzdFJ1bnNSZXNwb25zZTABEkoKCVVwZGF0ZVJ1bhIdLnJvbGxtZXNoLnYxLlVwZGF0ZVJ1blJlcXVlc3QaHi5yb2xsbWVzaC52MS5VcGRhdGVSdW5SZXNwb25zZRJMCglMaXN0VGFza3MSHS5yb2xsbWVzaC52MS5MaXN0VGFza3NSZXF1ZXN0Gh4ucm9sbG1lc2gudjEuTGlzdFRhc2tzUmVzcG9uc2UwARJBCgZTdWJtaXQSGi5yb2xsbWVzaC52MS5TdWJtaXRSZXF1ZXN0Ghsucm9sbG1lc2gudjEuU3VibWl0UmVzcG9uc2USQQoGQ2FuY2VsEhoucm9sbG1lc2gudjEuQ2FuY2VsUmVxdWVzdBobLnJvbGxtZXNoLnYxLkNhbmNlbFJlc3BvbnNlEkAKBVdhdGNoEhkucm9sbG1lc2gudjEuV2F0Y2hSZXF1ZXN0Ghoucm9sbG1lc2gudjEuV2F0Y2hSZXNwb25zZTABEjgKA0FjaxIXLnJvbGxtZXNoLnYxLkFja1JlcXVlc3QaGC5yb2xsbWVzaC52MS5BY2tSZXNwb25zZRJGCgdSZXNjb3JlEhsucm9sbG1lc2gudjEuUmVzY29yZVJlcXVlc3QaHC5yb2xsbWVzaC52MS5SZXNjb3JlUmVzcG9uc2UwARJJCghSZWFkQmxvYhIcLnJvbGxtZXNoLnYxLlJlYWRCbG9iUmVxdWVzdBodLnJvbGxtZXNoLnYxLlJlYWRCbG9iUmVzcG9uc2UwARJMCglXcml0ZUJsb2ISHS5yb2xsbWVzaC52MS5Xcml0ZUJsb2JSZXF1ZXN0Gh4ucm9sbG1lc2gudjEuV3JpdGVCbG9iUmVzcG9uc2UoAWIGcHJvdG8z", [file_rollmesh_v1_event, file_rollmesh_v1_run, file_rollmesh_v1_task, file_rollmesh_v1_trace]);
+  fileDesc("Ch1yb2xsbWVzaC92MS9jb29yZGluYXRvci5wcm90bxILcm9sbG1lc2gudjEiSgoQQ3JlYXRlUnVuUmVxdWVzdBIOCgZydW5faWQYASABKAkSJgoGY29uZmlnGAIgASgLMhYucm9sbG1lc2gudjEuUnVuQ29uZmlnIjIKEUNyZWF0ZVJ1blJlc3BvbnNlEh0KA3J1bhgBIAEoCzIQLnJvbGxtZXNoLnYxLlJ1biIfCg1HZXRSdW5SZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSIvCg5HZXRSdW5SZXNwb25zZRIdCgNydW4YASABKAsyEC5yb2xsbWVzaC52MS5SdW4iEQoPTGlzdFJ1bnNSZXF1ZXN0IjEKEExpc3RSdW5zUmVzcG9uc2USHQoDcnVuGAEgASgLMhAucm9sbG1lc2gudjEuUnVuIq8BChBVcGRhdGVSdW5SZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRITCgZwYXVzZWQYAiABKAhIAIgBARIbCg5wb2xpY3lfdmVyc2lvbhgDIAEoBEgBiAEBEhgKC2NvbmN1cnJlbmN5GAQgASgNSAKIAQESEQoJZW5kcG9pbnRzGAUgAygJQgkKB19wYXVzZWRCEQoPX3BvbGljeV92ZXJzaW9uQg4KDF9jb25jdXJyZW5jeSIyChFVcGRhdGVSdW5SZXNwb25zZRIdCgNydW4YASABKAsyEC5yb2xsbWVzaC52MS5SdW4isQEKEExpc3RUYXNrc1JlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiEKBXNwbGl0GAIgASgOMhIucm9sbG1lc2gudjEuU3BsaXQSGQoMc2h1ZmZsZV9zZWVkGAMgASgESACIAQESDgoGb2Zmc2V0GAQgASgEEhIKBWxpbWl0GAUgASgESAGIAQESEAoIbWl4X25hbWUYBiABKAlCDwoNX3NodWZmbGVfc2VlZEIICgZfbGltaXQiNQoRTGlzdFRhc2tzUmVzcG9uc2USIAoFdGFza3MYASADKAsyES5yb2xsbWVzaC52MS5UYXNrIlAKBUdyb3VwEgoKAmlkGAEgASgJEh8KBHRhc2sYAiABKAsyES5yb2xsbWVzaC52MS5UYXNrEhEKBHNpemUYAyABKA1IAIgBAUIHCgVfc2l6ZSJDCg1TdWJtaXRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIiCgZncm91cHMYAiADKAsyEi5yb2xsbWVzaC52MS5Hcm91cCIiCg5TdWJtaXRSZXNwb25zZRIQCghhY2NlcHRlZBgBIAEoDSI/Cg1DYW5jZWxSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIRCglncm91cF9pZHMYAiADKAkSCwoDYWxsGAMgASgIIiMKDkNhbmNlbFJlc3BvbnNlEhEKCWNhbmNlbGxlZBgBIAEoDSJxCgxXYXRjaFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEg0KBWFmdGVyGAIgASgEEh8KBHZpZXcYAyABKA4yES5yb2xsbWVzaC52MS5WaWV3Eg0KBWtpbmRzGAQgAygJEhIKCnVudGlsX2lkbGUYBSABKAgiWQoNV2F0Y2hSZXNwb25zZRIkCgdzYW1wbGVzGAEgAygLMhMucm9sbG1lc2gudjEuU2FtcGxlEiIKBmV2ZW50cxgCIAMoCzISLnJvbGxtZXNoLnYxLkV2ZW50IikKCkFja1JlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgsKA3NlcRgCIAEoBCINCgtBY2tSZXNwb25zZSI4CgxQcnVuZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEhAKA3NlcRgCIAEoBEgAiAEBQgYKBF9zZXEiLgoNUHJ1bmVSZXNwb25zZRIdCgNydW4YASABKAsyEC5yb2xsbWVzaC52MS5SdW4iIgoQRGVsZXRlUnVuUmVxdWVzdBIOCgZydW5faWQYASABKAkiEwoRRGVsZXRlUnVuUmVzcG9uc2UirgMKDlJlc2NvcmVSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIPCgd0YXNrc2V0GAIgASgJEiQKB3J1bnRpbWUYAyABKAsyEy5yb2xsbWVzaC52MS5QbHVnaW4SGAoLY29uY3VycmVuY3kYBCABKA1IAIgBARIhCgVqdWRnZRgFIAEoCzISLnJvbGxtZXNoLnYxLk1vZGVsEjkKB3Jld2FyZHMYBiADKAsyKC5yb2xsbWVzaC52MS5SZXNjb3JlUmVxdWVzdC5SZXdhcmRzRW50cnkSOQoHbWV0cmljcxgHIAMoCzIoLnJvbGxtZXNoLnYxLlJlc2NvcmVSZXF1ZXN0Lk1ldHJpY3NFbnRyeRpICgxSZXdhcmRzRW50cnkSCwoDa2V5GAEgASgJEicKBXZhbHVlGAIgASgLMhgucm9sbG1lc2gudjEuSG9va1NldHRpbmc6AjgBGkgKDE1ldHJpY3NFbnRyeRILCgNrZXkYASABKAkSJwoFdmFsdWUYAiABKAsyGC5yb2xsbWVzaC52MS5Ib29rU2V0dGluZzoCOAFCDgoMX2NvbmN1cnJlbmN5IjQKD1Jlc2NvcmVSZXNwb25zZRIhCgVldmVudBgBIAEoCzISLnJvbGxtZXNoLnYxLkV2ZW50IiEKD1JlYWRCbG9iUmVxdWVzdBIOCgZzaGEyNTYYASABKAkiIAoQUmVhZEJsb2JSZXNwb25zZRIMCgRkYXRhGAEgASgMIiAKEFdyaXRlQmxvYlJlcXVlc3QSDAoEZGF0YRgBIAEoDCI3ChFXcml0ZUJsb2JSZXNwb25zZRIiCgRibG9iGAEgASgLMhQucm9sbG1lc2gudjEuQmxvYlJlZio/CgRWaWV3EhQKEFZJRVdfVU5TUEVDSUZJRUQQABIPCgtWSUVXX0VWRU5UUxABEhAKDFZJRVdfU0FNUExFUxACMvcHChJDb29yZGluYXRvclNlcnZpY2USSgoJQ3JlYXRlUnVuEh0ucm9sbG1lc2gudjEuQ3JlYXRlUnVuUmVxdWVzdBoeLnJvbGxtZXNoLnYxLkNyZWF0ZVJ1blJlc3BvbnNlEkEKBkdldFJ1bhIaLnJvbGxtZXNoLnYxLkdldFJ1blJlcXVlc3QaGy5yb2xsbWVzaC52MS5HZXRSdW5SZXNwb25zZRJJCghMaXN0UnVucxIcLnJvbGxtZXNoLnYxLkxpc3RSdW5zUmVxdWVzdBodLnJvbGxtZXNoLnYxLkxpc3RSdW5zUmVzcG9uc2UwARJKCglVcGRhdGVSdW4SHS5yb2xsbWVzaC52MS5VcGRhdGVSdW5SZXF1ZXN0Gh4ucm9sbG1lc2gudjEuVXBkYXRlUnVuUmVzcG9uc2USTAoJTGlzdFRhc2tzEh0ucm9sbG1lc2gudjEuTGlzdFRhc2tzUmVxdWVzdBoeLnJvbGxtZXNoLnYxLkxpc3RUYXNrc1Jlc3BvbnNlMAESQQoGU3VibWl0Ehoucm9sbG1lc2gudjEuU3VibWl0UmVxdWVzdBobLnJvbGxtZXNoLnYxLlN1Ym1pdFJlc3BvbnNlEkEKBkNhbmNlbBIaLnJvbGxtZXNoLnYxLkNhbmNlbFJlcXVlc3QaGy5yb2xsbWVzaC52MS5DYW5jZWxSZXNwb25zZRJACgVXYXRjaBIZLnJvbGxtZXNoLnYxLldhdGNoUmVxdWVzdBoaLnJvbGxtZXNoLnYxLldhdGNoUmVzcG9uc2UwARI4CgNBY2sSFy5yb2xsbWVzaC52MS5BY2tSZXF1ZXN0Ghgucm9sbG1lc2gudjEuQWNrUmVzcG9uc2USPgoFUHJ1bmUSGS5yb2xsbWVzaC52MS5QcnVuZVJlcXVlc3QaGi5yb2xsbWVzaC52MS5QcnVuZVJlc3BvbnNlEkoKCURlbGV0ZVJ1bhIdLnJvbGxtZXNoLnYxLkRlbGV0ZVJ1blJlcXVlc3QaHi5yb2xsbWVzaC52MS5EZWxldGVSdW5SZXNwb25zZRJGCgdSZXNjb3JlEhsucm9sbG1lc2gudjEuUmVzY29yZVJlcXVlc3QaHC5yb2xsbWVzaC52MS5SZXNjb3JlUmVzcG9uc2UwARJJCghSZWFkQmxvYhIcLnJvbGxtZXNoLnYxLlJlYWRCbG9iUmVxdWVzdBodLnJvbGxtZXNoLnYxLlJlYWRCbG9iUmVzcG9uc2UwARJMCglXcml0ZUJsb2ISHS5yb2xsbWVzaC52MS5Xcml0ZUJsb2JSZXF1ZXN0Gh4ucm9sbG1lc2gudjEuV3JpdGVCbG9iUmVzcG9uc2UoAWIGcHJvdG8z", [file_rollmesh_v1_event, file_rollmesh_v1_run, file_rollmesh_v1_task, file_rollmesh_v1_trace]);
 
 /**
  * @generated from message rollmesh.v1.CreateRunRequest
@@ -483,6 +483,77 @@ export const AckResponseSchema: GenMessage<AckResponse> = /*@__PURE__*/
   messageDesc(file_rollmesh_v1_coordinator, 18);
 
 /**
+ * @generated from message rollmesh.v1.PruneRequest
+ */
+export type PruneRequest = Message<"rollmesh.v1.PruneRequest"> & {
+  /**
+   * @generated from field: string run_id = 1;
+   */
+  runId: string;
+
+  /**
+   * Default: `Run.acked_seq`.
+   *
+   * @generated from field: optional uint64 seq = 2;
+   */
+  seq?: bigint | undefined;
+};
+
+/**
+ * Describes the message rollmesh.v1.PruneRequest.
+ * Use `create(PruneRequestSchema)` to create a new message.
+ */
+export const PruneRequestSchema: GenMessage<PruneRequest> = /*@__PURE__*/
+  messageDesc(file_rollmesh_v1_coordinator, 19);
+
+/**
+ * @generated from message rollmesh.v1.PruneResponse
+ */
+export type PruneResponse = Message<"rollmesh.v1.PruneResponse"> & {
+  /**
+   * @generated from field: rollmesh.v1.Run run = 1;
+   */
+  run?: Run | undefined;
+};
+
+/**
+ * Describes the message rollmesh.v1.PruneResponse.
+ * Use `create(PruneResponseSchema)` to create a new message.
+ */
+export const PruneResponseSchema: GenMessage<PruneResponse> = /*@__PURE__*/
+  messageDesc(file_rollmesh_v1_coordinator, 20);
+
+/**
+ * @generated from message rollmesh.v1.DeleteRunRequest
+ */
+export type DeleteRunRequest = Message<"rollmesh.v1.DeleteRunRequest"> & {
+  /**
+   * @generated from field: string run_id = 1;
+   */
+  runId: string;
+};
+
+/**
+ * Describes the message rollmesh.v1.DeleteRunRequest.
+ * Use `create(DeleteRunRequestSchema)` to create a new message.
+ */
+export const DeleteRunRequestSchema: GenMessage<DeleteRunRequest> = /*@__PURE__*/
+  messageDesc(file_rollmesh_v1_coordinator, 21);
+
+/**
+ * @generated from message rollmesh.v1.DeleteRunResponse
+ */
+export type DeleteRunResponse = Message<"rollmesh.v1.DeleteRunResponse"> & {
+};
+
+/**
+ * Describes the message rollmesh.v1.DeleteRunResponse.
+ * Use `create(DeleteRunResponseSchema)` to create a new message.
+ */
+export const DeleteRunResponseSchema: GenMessage<DeleteRunResponse> = /*@__PURE__*/
+  messageDesc(file_rollmesh_v1_coordinator, 22);
+
+/**
  * @generated from message rollmesh.v1.RescoreRequest
  */
 export type RescoreRequest = Message<"rollmesh.v1.RescoreRequest"> & {
@@ -537,7 +608,7 @@ export type RescoreRequest = Message<"rollmesh.v1.RescoreRequest"> & {
  * Use `create(RescoreRequestSchema)` to create a new message.
  */
 export const RescoreRequestSchema: GenMessage<RescoreRequest> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_coordinator, 19);
+  messageDesc(file_rollmesh_v1_coordinator, 23);
 
 /**
  * @generated from message rollmesh.v1.RescoreResponse
@@ -554,7 +625,7 @@ export type RescoreResponse = Message<"rollmesh.v1.RescoreResponse"> & {
  * Use `create(RescoreResponseSchema)` to create a new message.
  */
 export const RescoreResponseSchema: GenMessage<RescoreResponse> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_coordinator, 20);
+  messageDesc(file_rollmesh_v1_coordinator, 24);
 
 /**
  * @generated from message rollmesh.v1.ReadBlobRequest
@@ -571,7 +642,7 @@ export type ReadBlobRequest = Message<"rollmesh.v1.ReadBlobRequest"> & {
  * Use `create(ReadBlobRequestSchema)` to create a new message.
  */
 export const ReadBlobRequestSchema: GenMessage<ReadBlobRequest> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_coordinator, 21);
+  messageDesc(file_rollmesh_v1_coordinator, 25);
 
 /**
  * @generated from message rollmesh.v1.ReadBlobResponse
@@ -588,7 +659,7 @@ export type ReadBlobResponse = Message<"rollmesh.v1.ReadBlobResponse"> & {
  * Use `create(ReadBlobResponseSchema)` to create a new message.
  */
 export const ReadBlobResponseSchema: GenMessage<ReadBlobResponse> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_coordinator, 22);
+  messageDesc(file_rollmesh_v1_coordinator, 26);
 
 /**
  * @generated from message rollmesh.v1.WriteBlobRequest
@@ -605,7 +676,7 @@ export type WriteBlobRequest = Message<"rollmesh.v1.WriteBlobRequest"> & {
  * Use `create(WriteBlobRequestSchema)` to create a new message.
  */
 export const WriteBlobRequestSchema: GenMessage<WriteBlobRequest> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_coordinator, 23);
+  messageDesc(file_rollmesh_v1_coordinator, 27);
 
 /**
  * @generated from message rollmesh.v1.WriteBlobResponse
@@ -622,7 +693,7 @@ export type WriteBlobResponse = Message<"rollmesh.v1.WriteBlobResponse"> & {
  * Use `create(WriteBlobResponseSchema)` to create a new message.
  */
 export const WriteBlobResponseSchema: GenMessage<WriteBlobResponse> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_coordinator, 24);
+  messageDesc(file_rollmesh_v1_coordinator, 28);
 
 /**
  * @generated from enum rollmesh.v1.View
@@ -664,7 +735,8 @@ export const ViewSchema: GenEnum<View> = /*@__PURE__*/
  * Over TCP, every call needs the metadata `authorization: Bearer TOKEN`, or it gets
  * UNAUTHENTICATED. Any call may get UNAVAILABLE while the coordinator restarts; all are
  * safe to repeat. A call that names an unknown run gets NOT_FOUND. A change is on disk
- * before its call returns. No message, in either direction, may pass 1 MiB.
+ * before its call returns. No message, in either direction, may pass 1 MiB. Where several
+ * coordinators share a store, any of them takes any call.
  *
  * @generated from service rollmesh.v1.CoordinatorService
  */
@@ -707,7 +779,8 @@ export const CoordinatorService: GenService<{
     output: typeof ListRunsResponseSchema;
   },
   /**
-   * Changes the fields that are set, while the run goes on.
+   * Changes the fields that are set, while the run goes on. It returns once every
+   * coordinator that has episodes of the run follows the change, or has lost them.
    *
    * INVALID_ARGUMENT: a value is out of range, or the policy version is below the run's.
    *
@@ -733,7 +806,7 @@ export const CoordinatorService: GenService<{
   },
   /**
    * Accepts all of the groups or none. A group whose id, task and size are already known
-   * is left as it is.
+   * is left as it is, and so is any whose id is that of a pruned group.
    *
    * INVALID_ARGUMENT: a bad id, size or task.
    * ALREADY_EXISTS: an id is taken by another task or size.
@@ -762,7 +835,8 @@ export const CoordinatorService: GenService<{
    * Streams the run's log from any point, and then follows it. It only reads, so a slow
    * reader holds nothing up. After a broken stream, call again with the last `seq` seen.
    *
-   * OUT_OF_RANGE: `after` is past the end of the log.
+   * OUT_OF_RANGE: `after` is past the end of the log, or the stream is behind
+   * `Run.pruned_seq`.
    * INVALID_ARGUMENT: `kinds` has an unknown name.
    *
    * @generated from rpc rollmesh.v1.CoordinatorService.Watch
@@ -784,6 +858,33 @@ export const CoordinatorService: GenService<{
     methodKind: "unary";
     input: typeof AckRequestSchema;
     output: typeof AckResponseSchema;
+  },
+  /**
+   * Removes for good the groups that ended at or before `seq`, with their events, images
+   * and artifacts. Groups that end later stay whole, and `Run.counts` stays as it is.
+   *
+   * FAILED_PRECONDITION: `seq` has not been acknowledged, or the run is being rescored.
+   *
+   * @generated from rpc rollmesh.v1.CoordinatorService.Prune
+   */
+  prune: {
+    methodKind: "unary";
+    input: typeof PruneRequestSchema;
+    output: typeof PruneResponseSchema;
+  },
+  /**
+   * Removes a run for good, which frees its id. An unknown run is no error. If the call is
+   * cut off, the run is left partly pruned: call again.
+   *
+   * FAILED_PRECONDITION: a group or the feed has not ended (cancel all first), or the run
+   * is being rescored.
+   *
+   * @generated from rpc rollmesh.v1.CoordinatorService.DeleteRun
+   */
+  deleteRun: {
+    methodKind: "unary";
+    input: typeof DeleteRunRequestSchema;
+    output: typeof DeleteRunResponseSchema;
   },
   /**
    * Scores every finished group again with the taskset's present source, and streams the
@@ -814,7 +915,7 @@ export const CoordinatorService: GenService<{
     output: typeof ReadBlobResponseSchema;
   },
   /**
-   * Stores bytes, such as a serialized Task too large for `Submit`.
+   * Stores bytes, such as a serialized Task too large for `Submit`, for at least a week.
    *
    * INVALID_ARGUMENT: they pass 256 MiB.
    *
