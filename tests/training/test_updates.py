@@ -144,7 +144,8 @@ def test_the_age_of_a_finished_episode_outlives_the_coordinator(model, tokenizer
         run.update(policy_version=1, paused=True)
         cluster.kill("coordinator")
         cluster.start("coordinator")
-        assert run.update(policy_version=2).counts.stale_groups == 1
+        run.update(policy_version=2)
+        eventually(lambda: run.state().counts.stale_groups == 1)
 
 
 def test_the_version_never_goes_back(new_run):

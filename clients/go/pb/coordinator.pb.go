@@ -347,7 +347,8 @@ type UpdateRunRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	RunId  string                 `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	Paused *bool                  `protobuf:"varint,2,opt,name=paused,proto3,oneof" json:"paused,omitempty"`
-	// Cancels the unfinished groups that it makes stale.
+	// Cancels the unfinished groups that it makes stale; one whose coordinator has stopped, as
+	// soon as another claims it.
 	PolicyVersion *uint64 `protobuf:"varint,3,opt,name=policy_version,json=policyVersion,proto3,oneof" json:"policy_version,omitempty"`
 	// Lowering it stops no episode that has started.
 	Concurrency *uint32 `protobuf:"varint,4,opt,name=concurrency,proto3,oneof" json:"concurrency,omitempty"`

@@ -143,7 +143,8 @@ export type UpdateRunRequest = Message<"rollmesh.v1.UpdateRunRequest"> & {
   paused?: boolean | undefined;
 
   /**
-   * Cancels the unfinished groups that it makes stale.
+   * Cancels the unfinished groups that it makes stale; one whose coordinator has stopped, as
+   * soon as another claims it.
    *
    * @generated from field: optional uint64 policy_version = 3;
    */
