@@ -37,7 +37,10 @@ class MockModel:
     def __init__(self, tokenizer: Path, base_url: str) -> None:
         self.base_url = base_url
         self.requests = 0
-        self.largest_request_bytes = 0
+        self.largest_request_bytes = self.longest_prompt = 0
+        self.hold_at: int | None = None
+        """On the token route, a request with this many tool results is never answered."""
+        self.held = 0
         self._tokenizer = Tokenizer.from_file(str(tokenizer / "tokenizer.json"))
 
     def application(self) -> web.Application:
@@ -87,7 +90,10 @@ class MockModel:
         opening = tokenizer.decode(ids[:2048], skip_special_tokens=False)
         prompt = opening.partition("<|im_start|>user\n")[2]
         prompt = "echo: ok" if _is_check(request) else prompt
-        reply = _follow_script(prompt, ids.count(tokenizer.token_to_id("<tool_response>")))
+        reply = _follow_script(prompt, turn := ids.count(tokenizer.token_to_id("<tool_response>")))
+        self.longest_prompt = max(self.longest_prompt, len(ids))
+        if turn == self.hold_at:
+            await self._hold()
 
         call = orjson.dumps({"name": "bash", "arguments": {"command": reply.command}}).decode()
         text = f"<tool_call>\n{call}\n</tool_call>" if reply.command else reply.text
@@ -95,6 +101,13 @@ class MockModel:
         logprobs = {"content": [{"token": f"token_id:{id}", "logprob": -0.5} for id in sampled]}
         choice = {"index": 0, "token_ids": sampled, "logprobs": logprobs, "finish_reason": "stop"}
         return _json({"request_id": "mock", "choices": [choice]})
+
+    async def _hold(self) -> None:
+        self.held += 1
+        try:
+            await asyncio.Event().wait()
+        finally:
+            self.held -= 1
 
     async def _models(self, _: web.Request) -> web.Response:
         card = {"id": "mock", "object": "model", "created": 0, "owned_by": "mock"}
@@ -106,7 +119,8 @@ def serve_mock_model(tokenizer: Path) -> Iterator[MockModel]:
     """In a thread, so that its CPU is never a child's and is never measured."""
     with socket.create_server(("127.0.0.1", 0)) as listener, asyncio.Runner() as runner:
         model = MockModel(tokenizer, f"http://127.0.0.1:{listener.getsockname()[1]}/v1")
-        server, loop = web.AppRunner(model.application()), runner.get_loop()
+        server = web.AppRunner(model.application(), handler_cancellation=True)
+        loop = runner.get_loop()
         runner.run(server.setup())
         runner.run(web.SockSite(server, listener, backlog=2048).start())
         thread = threading.Thread(target=loop.run_forever)

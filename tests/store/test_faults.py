@@ -6,13 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from benchmarks.postgres import Postgres
 from rollmesh import v1 as pb
 from rollmesh.coordinator.log import open_log
 from rollmesh.coordinator.run import Run
 from rollmesh.core.errors import Unavailable
 from tests.store.support import assert_sound, create_run
 from tests.support.cluster import Cluster, eventually
-from tests.support.postgres import Postgres, needs_postgres
+from tests.support.postgres import needs_postgres
 from tests.support.runs import TASKS, task
 
 
