@@ -5,7 +5,7 @@ PIP := $(BIN)/pip install --quiet
 TORCH ?= torch==2.13.0
 NODE_MODULES := clients/typescript/node_modules/.ready
 
-.PHONY: setup demo test test-compose test-slow test-oldest lint format protos bench clients lint-clients
+.PHONY: setup demo test test-compose test-postgres test-slow test-oldest lint format protos bench clients lint-clients
 
 setup: .venv/.test .venv/.local .venv/.lint
 
@@ -21,6 +21,11 @@ test: .venv/.test
 # Part of `make test` too. See docs/compose.md for what they need.
 test-compose: .venv/.test
 	$(BIN)/pytest tests/compose $(ARGS)
+
+# The coordinator's own tests again, with PostgreSQL in place of SQLite.
+test-postgres: .venv/.test
+	$(BIN)/pytest --postgres tests/services/test_coordinator.py tests/store/test_retention.py \
+		tests/training/test_updates.py tests/training/test_mix.py $(ARGS)
 
 # TRL, for its trainer and its many real chat templates.
 test-slow: setup
