@@ -36,6 +36,8 @@ class Runs:
         self._runs: dict[str, Run] = {}
         self._joining: set[str] = set()
         self._locks = WeakValueDictionary[str, asyncio.Lock]()
+        self._takes_part = False
+        log.on_news, log.on_beat = self._hear, self._beat
         self._background = Background()
         self._background.spawn(self._unload_idle_runs())
         self._background.spawn(self._hand_over_when_draining())
@@ -92,7 +94,7 @@ class Runs:
 
     def take_part(self) -> None:
         """In every run that is unfinished, now or later."""
-        self._log.on_news, self._log.on_beat = self._hear, self._beat
+        self._takes_part = True
         self._background.spawn(self._join_unfinished(retry_feeds=True))
 
     async def close(self) -> None:
@@ -128,7 +130,7 @@ class Runs:
 
     def _join(self, run_id: str, *, retry_feed: bool = False) -> None:
         run = self._runs.get(run_id)
-        if not (run and run.is_started) and run_id not in self._joining:
+        if self._takes_part and not (run and run.is_started) and run_id not in self._joining:
             self._joining.add(run_id)
             joining = self._background.spawn(self._keep_joining(run_id, retry_feed))
             joining.add_done_callback(lambda _: self._joining.discard(run_id))
