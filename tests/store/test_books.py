@@ -32,7 +32,17 @@ def rows_in(db):
 
 
 def test_pages_fit_in_a_message_and_give_every_event_whole(db):
-    sizes = [1, 400_000, 400_000, 400_000, 921_590, 921_600, 3_000_000, *[10] * 2500]
+    sizes = [
+        1,
+        400_000,
+        400_000,
+        400_000,
+        921_590,
+        921_600,
+        3_000_000,
+        *[900_000] * 5,
+        *[10] * 2500,
+    ]
     run = append(db, create_run(db), *(pb.Event(notice="x" * size) for size in sizes))
     reader, after = Reader(db), 1
     while page := reader.page(run.id, after, run.last_seq, []):

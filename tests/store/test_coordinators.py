@@ -4,6 +4,7 @@ import asyncio
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -91,6 +92,15 @@ def test_either_takes_any_call_and_both_do_the_work(cluster, new_run, gate):
     assert events == list(run.events(until_idle=True))
     assert_sound(events, 41)
     assert run.state().counts.scored == 20
+
+
+def test_two_cancels_at_once_both_return(cluster, new_run):
+    run, other = on_both(cluster, new_run, concurrency=2)
+    run.update(paused=True)
+    run.submit([task()] * 500)
+    with ThreadPoolExecutor() as threads:
+        assert sum(threads.map(lambda each: each.cancel_all(), (run, other))) >= 500
+    assert_sound(list(run.events(until_idle=True)), 501)
 
 
 def test_the_concurrency_holds_for_both_together(cluster, new_run, model):

@@ -51,6 +51,8 @@ def test_a_database_is_set_up_once_and_another_format_is_refused():
     [
         ("mysql://me:hunter2@localhost/db", "postgresql://"),
         ("postgresql://me:hunter2%zz@localhost/db", "percent-encode"),
+        ("postgresql://me:p@hunter2@localhost/db", "percent-encode"),
+        ("postgresql://me:hunter2/x@localhost/db", "percent-encode"),
         ("postgresql://me:hunter2@/db?host={folder}", "No such file"),
     ],
 )

@@ -11,12 +11,12 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from rollmesh.cli.spec import SERVICES, Spec
+from rollmesh.cli.spec import SERVICES, STORE_VARIABLE, Spec
 from rollmesh.core.errors import InputError, RollmeshError, Unavailable
 
 STOP_SECONDS = 15.0
 RESTART_SECONDS = 0.5
-STORE_VARIABLES = ("ROLLMESH_STORE", "PGPASSWORD", "PGPASSFILE")
+_STORE_SECRETS = (STORE_VARIABLE, "PGPASSWORD", "PGPASSFILE")
 _MAX_FOLDER_CHARS = 60  # a socket's path may have about a hundred
 
 
@@ -27,10 +27,12 @@ class Child:
         self.spec = spec
         self._sockets = sockets
         self._environment = {k: v for k, v in os.environ.items() if k not in hidden}
+        if spec.service == "coordinator":  # not as an argument, since a URL may hold a password
+            self._environment[STORE_VARIABLE] = spec.store
         self.start()
 
     def start(self) -> None:
-        spec = json.dumps(dataclasses.asdict(self.spec))
+        spec = json.dumps(dataclasses.asdict(self.spec) | {"store": ""})
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "rollmesh.cli.service", spec, self._sockets],
             stdin=subprocess.PIPE,
@@ -148,9 +150,7 @@ def launch(listens: dict[str, str | None], options: Spec, keys: Iterable[str]) -
             spec = dataclasses.replace(spec, metrics=f"{host}:{int(port) + SERVICES.index(name)}")
         if listens[name] is None:
             spec = dataclasses.replace(spec, tls_cert=None, tls_key=None)
-        if name == "coordinator":
-            return Child(spec, sockets, ())
-        return Child(dataclasses.replace(spec, store=""), sockets, [*keys, *STORE_VARIABLES])
+        return Child(spec, sockets, () if name == "coordinator" else [*keys, *_STORE_SECRETS])
 
     stack = Stack(make)
     try:

@@ -15,7 +15,7 @@ from typing import cast
 
 import uvloop
 
-from rollmesh.cli.spec import Spec
+from rollmesh.cli.spec import STORE_VARIABLE, Spec
 from rollmesh.core import logs
 from rollmesh.core.background import Background
 from rollmesh.core.errors import RollmeshError
@@ -105,4 +105,5 @@ def _run_as_child(spec: Spec, sockets: Path) -> None:
 
 
 if __name__ == "__main__":
-    _run_as_child(Spec(**json.loads(sys.argv[1])), Path(sys.argv[2]))
+    given = json.loads(sys.argv[1]) | {"store": os.environ.get(STORE_VARIABLE, "")}
+    _run_as_child(Spec(**given), Path(sys.argv[2]))

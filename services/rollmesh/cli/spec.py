@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 SERVICES = ("coordinator", "runtime", "harness", "taskset", "scoring", "policy")
 FIRST_PORT = 7400
+STORE_VARIABLE = "ROLLMESH_STORE"
 
 
 @dataclass(frozen=True)

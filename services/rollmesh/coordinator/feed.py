@@ -18,7 +18,7 @@ from rollmesh.coordinator.store.rows import Row
 from rollmesh.coordinator.tasks import list_tasks
 from rollmesh.core import mix
 from rollmesh.core.background import Background
-from rollmesh.core.errors import Failed, InputError, NotReady
+from rollmesh.core.errors import Failed, InputError, RollmeshError
 
 GROUP_PREFIX = "feed-"
 
@@ -54,8 +54,8 @@ class Feeder:
     async def _feed(self) -> None:
         try:
             await self._admit_all()
-        except (Failed, InputError, NotReady) as error:
-            self.trouble = str(error)
+        except Exception as error:
+            self.trouble = str(error) if isinstance(error, Failed | RollmeshError) else repr(error)
             self._ledger.outbox.wanted.set()
         else:
             self._state.ended = True

@@ -19,10 +19,11 @@ from rollmesh.coordinator.services import Services
 from rollmesh.coordinator.store.books import Books, is_feeding
 from rollmesh.coordinator.store.commit import Batch, Outcome, commit
 from rollmesh.coordinator.store.lease import MAX_CLAIMS, Lease, being_rescored
+from rollmesh.coordinator.store.reader import NoSuchRun
 from rollmesh.coordinator.store.shares import Standing
 from rollmesh.core import logs
 from rollmesh.core.background import Background
-from rollmesh.core.errors import NotFound, RollmeshError, Unavailable
+from rollmesh.core.errors import RollmeshError, Unavailable
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +39,9 @@ class Run:
         self.ledger = Ledger(log, state)
         self.outbox = self.ledger.outbox
         self.player = Player(self.ledger, services)
-        self.is_rescoring = self.is_deleted = False
+        self.is_rescoring = False
+        self.is_closed = False
+        """It makes no more commits, as when the run has been deleted."""
         self._feeder: Feeder | None = None
         self._own = Standing(holder=secrets.token_hex(8))
         self._updates = self._updates_seen_by_others = 0
@@ -126,19 +129,20 @@ class Run:
                 await self._commit()
                 await asyncio.sleep(RETRY_SECONDS if self.outbox.error else COMMIT_INTERVAL_SECONDS)
             await self._commit()
-        except NotFound as error:
-            gone, self.is_deleted = error, True
-            await self._stop_working()
+        except NoSuchRun as error:
+            gone = error
         finally:
+            self.is_closed = True
             self.outbox.close(gone)
             self.ledger.log.changed(self.state.id)
+            await self._stop_working()
 
     async def _commit(self) -> None:
         log, batch = self.ledger.log, self._batch()
         try:
             with reporting.COMMITS.time():
                 outcome = await log.write(commit, batch, log.lease_seconds)
-        except NotFound:
+        except NoSuchRun:
             raise
         except Exception as error:
             if not isinstance(error, Unavailable):

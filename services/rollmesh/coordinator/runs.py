@@ -25,6 +25,7 @@ from rollmesh.core.ids import new_run_id
 logger = logging.getLogger(__name__)
 
 JOIN_RETRY_SECONDS = 5.0
+NEW_SECONDS = 300.0
 UNLOAD_SECONDS = 1800.0
 _RUN_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 
@@ -43,10 +44,10 @@ class Runs:
         self._background.spawn(self._hand_over_when_draining())
 
     def __iter__(self) -> Iterator[Run]:
-        return (run for run in list(self._runs.values()) if not run.is_deleted)
+        return (run for run in list(self._runs.values()) if not run.is_closed)
 
     async def get(self, run_id: str) -> Run:
-        if (run := self._runs.get(run_id)) and not run.is_deleted:
+        if (run := self._runs.get(run_id)) and not run.is_closed:
             return run
         return self._load(await self._log.read(self._log.reader.run, run_id))
 
@@ -104,7 +105,7 @@ class Runs:
 
     def _load(self, state: pb.Run) -> Run:
         run = self._runs.get(state.id)
-        if not run or run.state.created_at != state.created_at:  # the id has been used again
+        if not run or run.is_closed or run.state.created_at != state.created_at:
             if run:
                 self._background.spawn(run.close())
             run = self._runs[state.id] = Run(self._log, self._services, state)
@@ -143,7 +144,7 @@ class Runs:
             try:
                 state = await self._log.read(self._log.reader.run, run_id)
                 # A new run is joined at once, so that its first groups are shared too.
-                is_new = not state.counts.groups and not state.feed.ended and not reported
+                is_new = not state.counts.groups and time.time() - state.created_at < NEW_SECONDS
                 if not is_idle(state) or is_new or (retry_feed and state.feed.error):
                     run = await self.started(run_id)
                     if retry_feed:

@@ -77,6 +77,7 @@ class CoordinatorService:
     async def Submit(self, request: pb.SubmitRequest, context: Context) -> pb.SubmitResponse:
         async with refusing(context):
             accepted = await submit(await self._runs.started(request.run_id), request.groups)
+            await self._runs.started(request.run_id)  # in case it was unloaded in the meantime
             return pb.SubmitResponse(accepted=accepted)
 
     async def Cancel(self, request: pb.CancelRequest, context: Context) -> pb.CancelResponse:
@@ -103,7 +104,7 @@ class CoordinatorService:
 
     async def Prune(self, request: pb.PruneRequest, context: Context) -> pb.PruneResponse:
         async with refusing(context):
-            run = await self._stored(request.run_id)
+            run = await self._settled(request.run_id)
             until = request.seq if request.HasField("seq") else run.acked_seq
             while not await self._log.write(retention.prune_some, run, until):
                 pass
@@ -114,7 +115,7 @@ class CoordinatorService:
     ) -> pb.DeleteRunResponse:
         async with refusing(context):
             with suppress(NotFound):
-                run = await self._stored(request.run_id)
+                run = await self._settled(request.run_id)
                 while not await self._log.write(retention.delete_some, run):
                     pass
             await self._runs.forget(request.run_id)
@@ -150,6 +151,11 @@ class CoordinatorService:
 
     async def _stored(self, run_id: str) -> pb.Run:
         return await self._log.read(self._log.reader.run, run_id)
+
+    async def _settled(self, run_id: str) -> pb.Run:
+        """After a commit, which ends the leases of coordinators that have gone."""
+        await (run := await self._runs.get(run_id)).outbox.flush()
+        return run.state
 
     async def _put(self, owner: Owner, data: bytes) -> pb.BlobRef:
         return await self._log.put_file(owner, io.BytesIO(data))

@@ -7,7 +7,7 @@ from rollmesh import v1 as pb
 from rollmesh.coordinator.history import read_parts
 from rollmesh.coordinator.log import Log
 from rollmesh.coordinator.store.books import is_idle
-from rollmesh.coordinator.store.reader import Reader, no_such_run
+from rollmesh.coordinator.store.reader import NoSuchRun, Reader
 from rollmesh.coordinator.store.rows import KINDS
 from rollmesh.core.errors import NotFound, OutOfRange, unknown
 from rollmesh.rpc.sizes import batches
@@ -69,7 +69,7 @@ class _Cursor:
         """After each read, since pruning may have taken a part of what was read."""
         run = self._reader.run(self._run.id)
         if run.created_at != self._run.created_at:
-            raise no_such_run(run.id)
+            raise NoSuchRun(run.id)
         if self._after < run.pruned_seq:
             raise OutOfRange(
                 f"The log of {run.id} has been pruned up to {run.pruned_seq}, so it cannot be "

@@ -11,10 +11,12 @@ from typing import Any
 from rollmesh import v1 as pb
 from rollmesh.coordinator.store import blobs
 from rollmesh.coordinator.store.database import Database
-from rollmesh.coordinator.store.reader import Reader, no_such_run
+from rollmesh.coordinator.store.reader import NoSuchRun, Reader
 from rollmesh.coordinator.store.rows import KINDS, RESCORED, Row
 from rollmesh.core.errors import OutOfRange
 from rollmesh.rpc.sizes import MAX_PAYLOAD_BYTES
+
+_Blob = tuple[str, blobs.Owner, bytes]
 
 
 class Books:
@@ -30,16 +32,19 @@ class Books:
     def append(self, rows: Sequence[Row]) -> None:
         run, added = self.run, Counter[str]()
         events, opened, ended = [], [], []
+        kept: list[_Blob] = []
         for seq, row in enumerate(rows, run.last_seq + 1):
             events.append(
-                (run.id, seq, row.kind, row.group_id, row.episode_id, self._keep(seq, row))
+                (run.id, seq, row.kind, row.group_id, row.episode_id, self._stored(seq, row, kept))
             )
             if row.counts:
                 added.update(row.counts)
             if row.kind == KINDS["group_submitted"]:
-                opened.append((run.id, row.group_id, seq, row.counts["episodes"], "", 0))
+                opened.append((run.id, row.group_id, seq, row.counts["episodes"], "", 0, 0))
             elif row.kind == KINDS["group_ended"]:
                 ended.append(row.group_id)
+        for sha256, owner, data in sorted(kept):  # or two runs could wait for each other
+            blobs.put(self.db, owner, sha256, io.BytesIO(data))
         self.db.insert("events", events)
         self.db.insert("open_groups", opened)
         if ended:
@@ -75,20 +80,19 @@ class Books:
         if self.run.feed.error:
             self.run.feed.ended, self.run.feed.error = False, ""
 
-    def _keep(self, seq: int, row: Row) -> bytes:
-        """Stores its blobs, and gives what goes in the table."""
+    def _stored(self, seq: int, row: Row, kept: list[_Blob]) -> bytes:
+        """Gives what goes in the table, and adds the rest to `kept`."""
         data = pb.Event(seq=seq).SerializeToString() + row.event  # joined messages parse as one
         if not row.images and len(data) <= MAX_PAYLOAD_BYTES:
             return data
         # A rescored event may outlive the rest of its group.
         owner = blobs.Owner(self.run.id, "" if row.kind in RESCORED else row.group_id)
-        for sha256, image in row.images.items():
-            blobs.put(self.db, owner, sha256, io.BytesIO(image))
+        kept += [(sha256, owner, image) for sha256, image in row.images.items()]
         if len(data) <= MAX_PAYLOAD_BYTES:
             return data
         stub = pb.Event.FromString(data)
         stub.large.CopyFrom(pb.BlobRef(sha256=hashlib.sha256(data).hexdigest(), size=len(data)))
-        blobs.put(self.db, owner, stub.large.sha256, io.BytesIO(data))
+        kept.append((stub.large.sha256, owner, data))
         return stub.SerializeToString()
 
 
@@ -103,7 +107,7 @@ def open_books(db: Database, run: pb.Run, *, create: bool = False) -> Iterator[B
         before, updates = found[0] if found else (b"", 0)
         books = Books(db, state := pb.Run.FromString(before), updates)
         if not found or (state.created_at != run.created_at and not create):
-            raise no_such_run(run.id)
+            raise NoSuchRun(run.id)
         yield books
         if is_changed := state != pb.Run.FromString(before):
             db.run(

@@ -25,7 +25,8 @@ TABLES = """
     -- Those that have not ended. `holder` is '' while one waits to be claimed.
     CREATE TABLE open_groups (
         run TEXT NOT NULL, id TEXT NOT NULL, seq BIGINT NOT NULL, size BIGINT NOT NULL,
-        holder TEXT NOT NULL, claims BIGINT NOT NULL, PRIMARY KEY (run, id)
+        holder TEXT NOT NULL, claims BIGINT NOT NULL, is_seized BIGINT NOT NULL,
+        PRIMARY KEY (run, id)
     );
     CREATE INDEX open_groups_by_holder ON open_groups (run, holder, seq);
     -- So that submitting one again still changes nothing.

@@ -18,6 +18,7 @@ from rollmesh.core.errors import NotReady
 MAX_CLAIMS = 1000
 """In one commit."""
 _PROGRESS = ("attempt_started", "attempt_abandoned", "episode_ended")
+_RELEASE = "UPDATE open_groups SET holder = '', is_seized = 0 WHERE run = ? AND holder = ?"
 _COLUMNS = ", ".join(Standing.__annotations__)
 
 
@@ -53,19 +54,21 @@ class Lease:
 
     def release(self, group_ids: list[str]) -> None:
         if group_ids:
-            release = "UPDATE open_groups SET holder = '' WHERE run = ? AND holder = ? AND id IN ?"
-            self._db.run(release, self._run_id, self.own.holder, group_ids)
+            self._db.run(f"{_RELEASE} AND id IN ?", self._run_id, self.own.holder, group_ids)
             self._books.is_news = True
 
     def seize(self, group_ids: list[str] | None, until: int) -> list[str]:
-        """Takes some of those that are open, or of all, from whoever has them. Gives their ids."""
+        """Takes some of those that are open, or of all, from whoever has them. Gives their ids.
+
+        One that another has seized stays there, or the two could take it in turns for ever.
+        """
         among, ids = ("", []) if group_ids is None else ("AND id IN ?", [group_ids])
         found = self._db.run(
-            "SELECT id, size, claims, holder FROM open_groups "
+            "SELECT id, size, claims, holder, is_seized FROM open_groups "
             f"WHERE run = ? AND seq <= ? {among} LIMIT {MAX_CLAIMS}",
             *(self._run_id, until, *ids),
         )
-        taken = [row for row in found if row[3] != self.own.holder]
+        taken = [row[:4] for row in found if row[3] != self.own.holder and not row[4]]
         if losers := list({holder for *_, holder in taken if holder}):
             tell = "UPDATE leases SET has_lost_some = 1 WHERE run = ? AND holder IN ?"
             self._db.run(tell, self._run_id, losers)
@@ -125,7 +128,7 @@ class Lease:
 
     def _end(self, holder: str) -> None:
         which = (self._run_id, holder)
-        self._db.run("UPDATE open_groups SET holder = '' WHERE run = ? AND holder = ?", *which)
+        self._db.run(_RELEASE, *which)
         self._db.run("DELETE FROM leases WHERE run = ? AND holder = ?", *which)
         self._books.is_news = True
 
@@ -133,8 +136,9 @@ class Lease:
         if not (ids := [id for id, _, _ in rows]):
             return
         self._db.run(
-            "UPDATE open_groups SET holder = ?, claims = claims + 1 WHERE run = ? AND id IN ?",
-            *(self.own.holder, self._run_id, ids),
+            "UPDATE open_groups SET holder = ?, is_seized = ?, claims = claims + 1 "
+            "WHERE run = ? AND id IN ?",
+            *(self.own.holder, int(is_seized), self._run_id, ids),
         )
         reader, progress = self._books.reader, defaultdict(list)
         held_before = [id for id, _, claims in rows if claims]

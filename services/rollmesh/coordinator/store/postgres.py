@@ -1,9 +1,11 @@
 """A store in the schema `rollmesh` of a PostgreSQL database, which coordinators may share."""
 
+import re
 import secrets
 import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -18,12 +20,20 @@ _DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval"
 _DEFAULTS |= {"tcp_user_timeout": 30_000}
 # Every query has its index, but tables grow from nothing faster than their statistics do.
 _SESSION = "SET search_path = rollmesh; SET enable_seqscan = off; SET jit = off"
+# With statistics of earlier runs, the planner takes a new one for tiny, and reads all of it.
+_NO_STATISTICS = "".join(
+    f"ALTER TABLE {table} ALTER run SET STATISTICS 0;"
+    for table in ("events", "open_groups", "pruned_groups", "blob_owners")
+)
 _SCHEMA = f"""
     CREATE SCHEMA IF NOT EXISTS rollmesh;
     {database.TABLES.format(bytes="BYTEA")}
+    {_NO_STATISTICS}
     CREATE TABLE format (version BIGINT NOT NULL);
     INSERT INTO format VALUES ({database.FORMAT_VERSION});
 """
+# A statement that takes long to send would pass for that of a frozen coordinator.
+_COPY_BYTES = 4 << 20
 _TYPES = {str: "text", int: "int8", float: "float8", bytes: "bytea"}
 
 
@@ -34,13 +44,7 @@ class Postgres(Database):
     def __init__(self, url: str, *, writing: bool) -> None:
         super().__init__()
         self._id = secrets.token_hex(8)
-        try:
-            self._settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
-        except psycopg.Error:  # its message may quote the password
-            raise InputError(
-                "The store's URL cannot be read. Write postgresql://USER@HOST:PORT/DATABASE, and "
-                "put the password in PGPASSWORD, or percent-encode it."
-            ) from None
+        self._settings = _DEFAULTS | _read_url(url)
         try:
             self._check_schema(create=writing)
         except BaseException:
@@ -54,13 +58,14 @@ class Postgres(Database):
             return list(cursor.fetchall()) if cursor.rownumber is not None else []
 
     def insert(self, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
-        if not rows:
-            return
-        sql = f"COPY {table} FROM STDIN (FORMAT BINARY)"
-        with self._failing(), self._connection.cursor().copy(sql) as copy:
-            copy.set_types([_TYPES[type(value)] for value in rows[0]])
-            for row in rows:
-                copy.write_row(row)
+        left = deque(rows)
+        while left:
+            sql, room = f"COPY {table} FROM STDIN (FORMAT BINARY)", _COPY_BYTES
+            with self._failing(), self._connection.cursor().copy(sql) as copy:
+                copy.set_types([_TYPES[type(value)] for value in rows[0]])
+                while left and room > 0:
+                    copy.write_row(row := left.popleft())
+                    room -= len(row[-1]) if isinstance(row[-1], bytes) else 100
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -119,6 +124,19 @@ class Postgres(Database):
                     raise InputError("That database holds no rollmesh store.")
                 self._connection.execute(_SCHEMA)
             database.check_format("The store", self.column("SELECT version FROM format")[0])
+
+
+def _read_url(url: str) -> dict[str, Any]:
+    """libpq's messages would quote a password that it took for something else."""
+    with suppress(psycopg.Error):
+        parts = conninfo_to_dict(url)
+        has_port = re.fullmatch(r"[\d,]*", str(parts.get("port", "")))
+        if has_port and "@" not in f"{parts.get('host')}{parts.get('dbname')}":
+            return parts
+    raise InputError(
+        "The store's URL cannot be read. Write postgresql://USER@HOST:PORT/DATABASE, and put the "
+        "password in PGPASSWORD, or percent-encode it."
+    )
 
 
 def _storable(value: object) -> object:

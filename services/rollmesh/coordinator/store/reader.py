@@ -15,6 +15,11 @@ _PRUNED = "SELECT id FROM pruned_groups WHERE run = ? AND id IN ?"
 _FRAMING_BYTES = 4  # an event's tag and length
 
 
+class NoSuchRun(NotFound):
+    def __init__(self, run_id: str) -> None:
+        super().__init__(f"There is no run {run_id!r:.140}.")
+
+
 class Reader:
     """Outside a transaction it sees only what is committed."""
 
@@ -28,7 +33,7 @@ class Reader:
     def run(self, run_id: str) -> pb.Run:
         for data in self._db.column("SELECT run FROM runs WHERE id = ?", run_id):
             return pb.Run.FromString(data)
-        raise no_such_run(run_id)
+        raise NoSuchRun(run_id)
 
     def unfinished_runs(self) -> list[str]:
         return self._db.column("SELECT id FROM runs WHERE is_unfinished = 1 ORDER BY created_at")
@@ -100,10 +105,6 @@ class Reader:
             f"SELECT seq, event FROM events WHERE run = ? AND {condition}", run_id, *values
         )
         return [self.whole(pb.Event.FromString(data)) for _, data in sorted(stored)]
-
-
-def no_such_run(run_id: str) -> NotFound:
-    return NotFound(f"There is no run {run_id!r:.140}.")
 
 
 def _only(kinds: Iterable[str]) -> str:

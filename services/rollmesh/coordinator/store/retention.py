@@ -45,8 +45,7 @@ def delete_some(db: Database, run: pb.Run) -> bool:
 def _prune(books: Books, until: int) -> bool:
     """Groups go whole, by where they ended. The earlier events of those that end later stay."""
     db, run = books.db, books.run
-    rescorers = "SELECT 1 FROM leases WHERE run = ? AND is_rescoring = 1 AND expires_at > ?"
-    if db.run(rescorers, run.id, db.now()):
+    if db.run("SELECT 1 FROM leases WHERE run = ? AND is_rescoring = 1", run.id):
         raise being_rescored(run.id)
     if until <= run.pruned_seq:
         return True
