@@ -139,11 +139,7 @@ class Sandboxes:
         builds += [build] if build else []
         while True:
             if not (runtime := await self.replicas.choose_by(room_by, outage_seconds)):
-                raise Failed(  # running again frees the first, so that another episode can go on
-                    pb.FAILURE_KIND_LOST,
-                    f"The episode held a sandbox, and had no room for another in {room_seconds:g} "
-                    "s. Lower the run's concurrency, or give the runtime more capacity.",
-                )
+                raise _no_room_for_another(room_seconds)
             try:
                 response = await runtime.stub.CreateSandbox(request, timeout=CREATE_SECONDS)
                 return runtime, response.sandbox
@@ -152,7 +148,9 @@ class Sandboxes:
                     for each in builds:
                         await self._build(runtime.address, request, each, outage_seconds)
                 elif error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
-                    runtime.free = 0
+                    runtime.free, give_up_at = 0, math.inf
+                    if time.monotonic() > room_by:  # replicas have room when their cluster has none
+                        raise _no_room_for_another(room_seconds) from None
                 elif (failed := sandbox_failure(error)).kind != pb.FAILURE_KIND_LOST:
                     raise failed from None
                 else:  # nothing has begun, so nothing is lost by asking again
@@ -187,3 +185,12 @@ class Sandboxes:
 
         if lost := await self._builds.run(build.digest, send):
             raise lost
+
+
+def _no_room_for_another(seconds: float) -> Failed:
+    """Running again frees the first, so that another episode can go on."""
+    return Failed(
+        pb.FAILURE_KIND_LOST,
+        f"The episode held a sandbox, and had no room for another in {seconds:g} s. "
+        "Lower the run's concurrency, or give the runtime more capacity.",
+    )

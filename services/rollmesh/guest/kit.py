@@ -9,11 +9,12 @@ import os
 import sys
 
 MOUNT = "/.rollmesh"
-COMMAND = [f"{MOUNT}/loader", "--library-path", f"{MOUNT}/lib", f"{MOUNT}/guest"]
-COMMAND += ["-I", "-X", "utf8", f"{MOUNT}/start.py"]
+_PYTHON = [f"{MOUNT}/loader", "--library-path", f"{MOUNT}/lib", f"{MOUNT}/guest"]
+COMMAND = [*_PYTHON, "-I", "-X", "utf8", f"{MOUNT}/start.py"]
+HANDOVER = [*_PYTHON, "-I", "-X", "utf8", f"{MOUNT}/handover.py"]
 LAST_FILE = "whole"  # it is written last, and sorts last
 
-_GUEST_MODULES = ("main", "archives", "dial", "ports", "transfers")
+_GUEST_MODULES = ("main", "archives", "dial", "handover", "ports", "transfers")
 _MODULES = (*(f"guest.{name}" for name in _GUEST_MODULES), "encodings.ascii")
 
 
@@ -59,6 +60,7 @@ def build(folder: str) -> None:
         target.chmod(0o755)
     (kit / "guest._pth").write_text("lib\n")  # all of sys.path
     (kit / "start.py").write_text("from guest.main import Guest\n\nGuest().serve()\n")
+    (kit / "handover.py").write_text("from guest.handover import main\n\nmain()\n")
     (kit / LAST_FILE).touch()
 
 

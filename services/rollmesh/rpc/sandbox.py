@@ -181,6 +181,8 @@ class Sandbox:
     ) -> int:
         """Starts a command, by default the image's own, and gives its number for `poll`."""
         argv = [*self.image.entrypoint, *self.image.command] if command is None else _argv(command)
+        if command is None and self.image.program_is_unknown:
+            raise InputError("This runtime cannot read an image's command. Give `spawn` one.")
         if not argv:
             raise InputError("The sandbox's image names no command. Give `spawn` one.")
         spec = pb.Command(sandbox_id=self._id, argv=argv, user=user, env=env)

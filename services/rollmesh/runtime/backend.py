@@ -7,6 +7,7 @@ Besides what each method names, any may raise Unavailable for a fault of the hos
 import errno
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import closing
 from typing import ClassVar, NamedTuple, Protocol
 
 import pydantic
@@ -105,6 +106,9 @@ class Backend(pydantic.BaseModel, ABC):
     async def check(self) -> None:
         """Called before any other method. Raises NotReady, with how to get what is missing."""
 
+    async def check_can_restrict(self) -> None:
+        """Raises InputError if, here, `isolates_network` turns out not to hold."""
+
     @abstractmethod
     async def create(self, request: pb.CreateSandboxRequest) -> Sandbox:
         """Raises InputError for what it cannot give. Failed or cancelled, it leaves nothing."""
@@ -122,6 +126,17 @@ class Backend(pydantic.BaseModel, ABC):
 
     async def close(self) -> None:
         """The service is stopping, and has destroyed the sandboxes."""
+
+
+async def run_briefly(sandbox: Sandbox, argv: list[str]) -> tuple[int, str]:
+    """A command of the runtime's own. Gives its exit code, and how its stderr begins."""
+    said = b""
+    with closing(await sandbox.start(pb.Command(argv=argv, no_stdin=True))) as process:
+        while True:
+            output = await process.read()
+            said = (said + output.stderr)[:300]
+            if output.code is not None:
+                return output.code, said.decode(errors="replace")
 
 
 def refuse_unsupported(request: pb.CreateSandboxRequest, runtime: str, *fields: str) -> None:

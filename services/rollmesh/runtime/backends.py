@@ -1,6 +1,7 @@
 """The backends that a replica has opened, and which one a sandbox gets."""
 
 import functools
+import os
 
 from rollmesh import v1 as pb
 from rollmesh.core import plugins
@@ -11,9 +12,14 @@ from rollmesh.runtime.backend import Backend, Sandbox
 from rollmesh.runtime.network import check_enforceable
 
 RECHECK_SECONDS = 10
+DEFAULT_VARIABLE = "ROLLMESH_DEFAULT_RUNTIME"
 # `subprocess` isolates nothing, so it is used only when it is named.
 _CHOICES = ("bwrap", "docker")
 _LAST_RESORT = "Or `--runtime subprocess` runs the model's commands here, with no isolation."
+
+
+def name_the_default(plugin: pb.Plugin) -> None:
+    plugin.id = plugin.id or os.environ.get(DEFAULT_VARIABLE, "").strip()
 
 
 class Backends:

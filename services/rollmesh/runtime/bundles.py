@@ -8,14 +8,18 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 from rollmesh import v1 as pb
 from rollmesh.core.background import Shared
 from rollmesh.core.errors import InputError, NotReady
+from rollmesh.guest import archives
 from rollmesh.rpc import auth
 from rollmesh.runtime import pipes
+from rollmesh.runtime.backend import Sandbox, run_briefly
 from rollmesh.runtime.child import exit_descriptor
+from rollmesh.runtime.scratch import scratch
 
 INSTALL_SECONDS = 1500
 # So that a thousand waiting episodes do not each ask a registry that has just refused.
@@ -25,6 +29,7 @@ MAX_PACKAGES = 100
 GLIBC = "2.28"
 _LAYOUT = 1  # a change in what installer.py makes needs a new number
 _LOG_BYTES = 1500
+_READ_BYTES = 1 << 20
 _NAME = r"[a-z0-9][a-z0-9._-]{0,99}"
 _VERSIONS = r"([=<>!~][a-z0-9.*+,=<>!~_]{1,99})?"
 # Only a registry's packages: no option, path, URL or channel.
@@ -82,6 +87,37 @@ async def installed(bundle: pb.Bundle) -> Path:
     if not folder.is_dir():
         await _installs.run(folder, lambda: _install(bundle, folder))
     return folder
+
+
+async def packed(bundle: pb.Bundle) -> AsyncIterator[bytes]:
+    """As a tar archive, for a sandbox that cannot mount it."""
+    folder = await installed(bundle)
+    archive = scratch().folder / f"{folder.name}.tar"
+    if not archive.exists():
+        await _installs.run(archive, lambda: asyncio.to_thread(_pack, folder, archive))
+    with archive.open("rb") as file:
+        while data := await asyncio.to_thread(file.read, _READ_BYTES):
+            yield data
+
+
+async def check_runs_in(bundle: pb.Bundle, sandbox: Sandbox) -> None:
+    """Without the C library that they were built for, its programs would be "not found"."""
+    for name in interpreters(bundle):
+        argv = [f"{sandbox.bundle_folder}/bin/{name}", "--version"]
+        code, said = await run_briefly(sandbox, argv)
+        if code:
+            raise InputError(
+                f"{bundle.name} cannot run in this image. It needs one for "
+                f"{platform.machine()} with glibc {GLIBC} or later, such as Debian or "
+                f"Ubuntu but not Alpine. {said}"
+            )
+
+
+def _pack(folder: Path, archive: Path) -> None:
+    draft = archive.with_suffix(".draft")
+    with draft.open("wb") as file:
+        archives.pack(str(folder), ".", file)
+    draft.rename(archive)
 
 
 async def _install(bundle: pb.Bundle, folder: Path) -> None:

@@ -45,6 +45,8 @@ class Network:
 
     async def set_policy(self, entries: Sequence[str]) -> None:
         policy = check_enforceable(self._backend, entries, "sandbox.network")
+        if not policy.is_open:
+            await self._backend.check_can_restrict()
         self._proxy.set_policy(policy)
         self.env = {}
         if self._backend.isolates_network and not policy.is_none:

@@ -14,7 +14,7 @@ from rollmesh.rpc.serve import Listener, serving
 from rollmesh.rpc.status import Context, refusing
 from rollmesh.runtime import commands
 from rollmesh.runtime.backend import HOST_FAULTS
-from rollmesh.runtime.backends import Backends
+from rollmesh.runtime.backends import Backends, name_the_default
 from rollmesh.runtime.lease import Lease
 from rollmesh.runtime.leases import Leases
 from rollmesh.runtime.upload import Upload
@@ -47,6 +47,7 @@ class RuntimeService:
     async def DescribeRuntime(
         self, request: pb.DescribeRuntimeRequest, context: Context
     ) -> pb.DescribeRuntimeResponse:
+        name_the_default(request.runtime)
         async with refusing(context):
             backend = await self._backends.open(request.runtime)
         if not request.runtime.id:
@@ -61,6 +62,7 @@ class RuntimeService:
     async def CreateSandbox(
         self, request: pb.CreateSandboxRequest, context: Context
     ) -> pb.CreateSandboxResponse:
+        name_the_default(request.runtime)
         async with refusing(context):
             targets = [target for each in request.services for target in Address(each).tcp_targets]
             request.services[:] = [*targets, *self.own_ports]
@@ -68,6 +70,7 @@ class RuntimeService:
 
     async def BuildImage(self, _requests: object, context: Context) -> pb.BuildImageResponse:
         first = await context.read() or pb.BuildImageRequest()
+        name_the_default(first.runtime)
         async with refusing(context), Upload(context, first, "data") as data:
             if not re.fullmatch("[0-9a-f]{64}", first.digest):
                 raise InputError("A build's digest is a SHA-256 in lower-case hex.")

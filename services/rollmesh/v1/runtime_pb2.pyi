@@ -40,16 +40,18 @@ class Sandbox(_message.Message):
     def __init__(self, id: _Optional[str] = ..., workdir: _Optional[str] = ..., replica: _Optional[str] = ..., server_name: _Optional[str] = ..., bundle_folder: _Optional[str] = ..., private_folder: _Optional[str] = ..., is_isolated: bool = ..., has_users: bool = ..., image: _Optional[_Union[ImageDefaults, _Mapping]] = ..., sidecars: _Optional[_Mapping[str, Sandbox]] = ..., hostnames: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ImageDefaults(_message.Message):
-    __slots__ = ("entrypoint", "command", "user", "healthcheck_json")
+    __slots__ = ("entrypoint", "command", "user", "healthcheck_json", "program_is_unknown")
     ENTRYPOINT_FIELD_NUMBER: _ClassVar[int]
     COMMAND_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     HEALTHCHECK_JSON_FIELD_NUMBER: _ClassVar[int]
+    PROGRAM_IS_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
     entrypoint: _containers.RepeatedScalarFieldContainer[str]
     command: _containers.RepeatedScalarFieldContainer[str]
     user: str
     healthcheck_json: str
-    def __init__(self, entrypoint: _Optional[_Iterable[str]] = ..., command: _Optional[_Iterable[str]] = ..., user: _Optional[str] = ..., healthcheck_json: _Optional[str] = ...) -> None: ...
+    program_is_unknown: bool
+    def __init__(self, entrypoint: _Optional[_Iterable[str]] = ..., command: _Optional[_Iterable[str]] = ..., user: _Optional[str] = ..., healthcheck_json: _Optional[str] = ..., program_is_unknown: bool = ...) -> None: ...
 
 class Bundle(_message.Message):
     __slots__ = ("name", "conda", "npm", "pip")

@@ -122,7 +122,8 @@ class RuntimeServiceServicer(object):
     def CreateSandbox(self, request, context):
         """Makes a sandbox, which lives until it is destroyed or its lease runs out.
 
-        RESOURCE_EXHAUSTED: the replica is full or draining; wait, or ask another.
+        RESOURCE_EXHAUSTED: the replica is full or draining, or its cluster has no room;
+        wait, or ask another.
         INVALID_ARGUMENT: the runtime cannot give what is asked for.
         NOT_FOUND: `build_digest` is not built here; call BuildImage, and try again.
         FAILED_PRECONDITION: it tried and failed.

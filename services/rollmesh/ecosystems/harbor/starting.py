@@ -94,6 +94,11 @@ class _Services:
 
     async def _start(self, name: str, service: plan.Service) -> None:
         box = moving.service_of(self._sandbox, name)
+        if box.image.program_is_unknown and service.entrypoint is None and name != MAIN:
+            raise InputError(
+                f"This runtime cannot read what the image of the service {name!r} runs. "
+                "Give the service an `entrypoint`, or use --runtime docker."
+            )
         await box.update(env=fill_all(service.env))
         for target, source in service.files.items():
             await self._copy_in(box, source, target)

@@ -19,7 +19,7 @@ from rollmesh.runtime.docker.deaths import Deaths
 from rollmesh.runtime.docker.engine import THREADS, Engine
 from rollmesh.runtime.docker.images import Images
 from rollmesh.runtime.docker.kit_volume import KitVolume
-from rollmesh.runtime.docker.pool import WarmPool
+from rollmesh.runtime.pool import WarmPool
 
 # Docker only warns when it cannot keep a limit. These are its names for being able to.
 _CAPABILITIES = {"cpus": "CpuCfsQuota", "memory_mb": "MemoryLimit", "processes": "PidsLimit"}

@@ -27,25 +27,9 @@ class BundleVolume(Volume):
         self._suitable_images: set[str] = set()
 
     async def check_runs_in(self, sandbox: Sandbox, image: str) -> None:
-        """Without the C library that they were built for, its programs would be "not found"."""
-        if image in self._suitable_images:
-            return
-        for name in bundles.interpreters(self._bundle):
-            argv = [f"{sandbox.bundle_folder}/bin/{name}", "--version"]
-            process = await sandbox.start(pb.Command(argv=argv, no_stdin=True))
-            try:
-                said = b""
-                while (output := await process.read()).code is None:
-                    said += output.stderr
-            finally:
-                process.close()
-            if output.code:
-                raise InputError(
-                    f"{self._bundle.name} cannot run in this image. It needs one for "
-                    f"{platform.machine()} with glibc {bundles.GLIBC} or later, such as Debian or "
-                    f"Ubuntu but not Alpine. {(said + output.stderr).decode(errors='replace'):.300}"
-                )
-        self._suitable_images.add(image)
+        if image not in self._suitable_images:
+            await bundles.check_runs_in(self._bundle, sandbox)
+            self._suitable_images.add(image)
 
     async def _fill(self, image: str, volume: str) -> None:
         await self._copy(await bundles.installed(self._bundle), image, volume)

@@ -94,9 +94,12 @@ class NetworkTests(BackendTests):
 
     async def test_by_default_nothing_is_reached(self, sandbox: Sandbox, host: str) -> None:
         async with web_server(host) as outside, web_server("127.0.0.1") as local:
-            for server in (outside, local):
-                assert (await fetch(sandbox, server.address) is None) == self.isolates_network
-                assert (not server.connections) == self.isolates_network
+            for server, is_cut_off in (
+                (outside, self.isolates_network and self.is_sealed),
+                (local, self.isolates_network),
+            ):
+                assert (await fetch(sandbox, server.address) is None) == is_cut_off
+                assert (not server.connections) == is_cut_off
 
     async def test_an_allow_list_is_kept_or_refused(self, service: Service, host: str) -> None:
         async with web_server(host) as listed, web_server(host) as other:
@@ -108,8 +111,9 @@ class NetworkTests(BackendTests):
             sandbox = await service.sandbox(network=[listed.address])
             assert await fetch(sandbox, listed.address) == b"hello"
             assert await fetch(sandbox, other.address) is None
-            assert await fetch(sandbox, other.address, DIRECTLY) is None
             assert not other.connections
+            assert (await fetch(sandbox, other.address, DIRECTLY) is None) == self.is_sealed
+            assert (not other.connections) == self.is_sealed
 
     async def test_setups_wider_policy_ends_with_its_connections(
         self, service: Service, host: str
@@ -138,14 +142,20 @@ class NetworkTests(BackendTests):
             with pytest.raises(InputError, match="cannot enforce"):
                 await sandbox.update(network="none")
             return
+
+        async def reaches(sandbox: Sandbox, address: str) -> bool:
+            if self.is_sealed:
+                return await fetch(sandbox, address) == b"hello"
+            return (await request_from_within(sandbox, address))[0].endswith(b"hello")
+
         runs = pb.SandboxSpec(network=["none"])
         fixed = Sandbox(await service.create(spec=runs, fixed=runs))
         async with web_server(host) as server:
-            for each, expected in ((sandbox, b"hello"), (fixed, None)):
+            for each, is_allowed in ((sandbox, True), (fixed, False)):
                 await each.update(network=server.address)
-                assert await fetch(each, server.address) == expected
+                assert await reaches(each, server.address) == is_allowed
             await sandbox.update(network="none")
-            assert await fetch(sandbox, server.address) is None
+            assert not await reaches(sandbox, server.address)
 
     async def test_a_connection_from_within_keeps_the_policy(
         self, sandbox: Sandbox, host: str

@@ -142,6 +142,10 @@ class BackendTests:
     """The backend's id."""
     settings: ClassVar[Mapping[str, Any]] = {}
     program: ClassVar[Sequence[str]] = ROLLMESH
+    env: ClassVar[Mapping[str, str]] = {}
+    """More variables for the service."""
+    is_sealed: ClassVar[bool] = True
+    """False where the operator has waived isolation, so that only the proxy keeps a policy."""
     large_bytes: ClassVar[int] = 128 << 20
     """How much the test of memory streams."""
     new_sleeper: ClassVar[Callable[[], Sleeper]] = Sleeper
@@ -150,7 +154,8 @@ class BackendTests:
     @classmethod
     def started(cls, **options: Any) -> AbstractAsyncContextManager[Service]:
         runtime = pb.Plugin(id=cls.runtime, settings_json=json.dumps(dict(cls.settings)))
-        return started(runtime, **{"program": cls.program, **options})
+        env = {**cls.env, **options.pop("env", {})}
+        return started(runtime, **{"program": cls.program, "env": env, **options})
 
     @pytest_asyncio.fixture(scope="class", loop_scope="session")
     @classmethod
