@@ -58,9 +58,9 @@ def build(folder: str) -> None:
     for source, target in binaries.items():
         shutil.copyfile(source, target)
         target.chmod(0o755)
+    (kit / "handover.py").write_text("from guest.handover import main\n\nmain()\n")
     (kit / "guest._pth").write_text("lib\n")  # all of sys.path
     (kit / "start.py").write_text("from guest.main import Guest\n\nGuest().serve()\n")
-    (kit / "handover.py").write_text("from guest.handover import main\n\nmain()\n")
     (kit / LAST_FILE).touch()
 
 
