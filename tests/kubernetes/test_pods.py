@@ -43,7 +43,7 @@ async def sleeper_in(sandbox):
     return running
 
 
-def with_settings(namespace, **settings):
+def with_settings(namespace, /, **settings):
     variables = {f"ROLLMESH_KUBERNETES_{name.upper()}": str(v) for name, v in settings.items()}
     return started(kubernetes(), env=namespace.env | WAIVER | variables)
 
