@@ -2,18 +2,23 @@
 
 import asyncio
 import base64
+import json
 import os
 import signal
 import time
+from contextlib import closing
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
 import pytest
 
 from rollmesh import v1 as pb
+from rollmesh.core.background import Background
 from rollmesh.core.errors import Failed, InputError, SandboxDied
 from rollmesh.rpc.sandbox import Sandbox
 from rollmesh.runtime import bundles
+from rollmesh.runtime.connections import SocketConnection, splice
 from rollmesh.runtime.kubernetes import manifests
 from rollmesh.testing.conformance.support import ROLLMESH, Sleeper, refused, started, until
 from tests.kubernetes.lab import (
@@ -189,6 +194,44 @@ async def test_a_sidecar_ended_from_outside_loses_the_sandbox(namespace, service
     with pytest.raises(Failed, match="stopped from outside"):
         await running
     await service.destroy(handle)
+
+
+async def test_it_recovers_when_the_api_server_has_been_away(namespace, tmp_path, owner):
+    server, carrying = urlsplit(namespace.server["server"]), Background()
+
+    async def carry(*streams):
+        with closing(streams[1]):
+            outside = await asyncio.open_connection(server.hostname, server.port)
+            with closing(outside[1]):
+                await splice(SocketConnection(*streams), SocketConnection(*outside))
+
+    def accept(*streams):
+        carrying.spawn(carry(*streams))
+
+    relay = await asyncio.start_server(accept, "127.0.0.1")
+    port = relay.sockets[0].getsockname()[1]
+    config = json.loads(Path(namespace.env["KUBECONFIG"]).read_text())
+    relayed = {"server": f"https://127.0.0.1:{port}", "tls-server-name": server.hostname}
+    config["clusters"][0]["cluster"] |= relayed
+    (path := tmp_path / "kubeconfig").write_text(json.dumps(config))
+    env = namespace.env | WAIVER | {"KUBECONFIG": str(path)}
+    async with started(kubernetes(), env=env) as service:
+        running = await sleeper_in(Sandbox(await service.create(owner=owner)))
+        relay.close()
+        await carrying.close()
+        with refused("UNAVAILABLE", "does not answer"):
+            await service.create()
+        with refused("FAILED_PRECONDITION", "does not answer"):
+            await service.stub.DescribeRuntime(
+                pb.DescribeRuntimeRequest(runtime=kubernetes(warm=1))
+            )
+        relay = await asyncio.start_server(accept, "127.0.0.1", port)
+        with pytest.raises(Failed, match="was cut"):
+            await running
+        assert (await (await service.sandbox()).exec("true")).ok
+    relay.close()
+    await carrying.close()
+    assert not namespace.pods(owner)
 
 
 async def test_the_deadline_ends_a_pod_whose_runtime_stands_still(namespace, owner):

@@ -49,7 +49,10 @@ class RuntimeService:
     ) -> pb.DescribeRuntimeResponse:
         name_the_default(request.runtime)
         async with refusing(context):
-            backend = await self._backends.open(request.runtime)
+            try:
+                backend = await self._backends.open(request.runtime)
+            except Unavailable as error:  # the caller would take it that we are
+                raise NotReady(str(error)) from None
         if not request.runtime.id:
             return pb.DescribeRuntimeResponse()
         runtime = pb.Plugin(

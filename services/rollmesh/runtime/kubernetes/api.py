@@ -11,7 +11,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import aiohttp
 import orjson
@@ -22,6 +22,7 @@ from rollmesh.core.errors import Conflict, Full, InputError, NotFound, NotReady,
 from rollmesh.runtime.kubernetes.settings import Operator
 
 Json = dict[str, Any]
+WebSocket = aiohttp.ClientWebSocketResponse
 
 CALLS_AT_ONCE = 32
 CALL_SECONDS = 60
@@ -30,6 +31,7 @@ WATCH_SECONDS = 240
 REST_SECONDS = 2
 _REFRESH_SECONDS = 60
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_PROTOCOL = "v4.channel.k8s.io"  # the API server only relays this one, and translates the next
 _GROUPS = {"networkpolicies": "apis/networking.k8s.io/v1"}
 _ERRORS = {400: InputError, 404: NotFound, 409: Conflict, 422: InputError, 429: Full}
 
@@ -116,7 +118,7 @@ class Api:
         query |= {"watch": "1", "allowWatchBookmarks": "1", "timeoutSeconds": str(WATCH_SECONDS)}
         timeout = aiohttp.ClientTimeout(WATCH_SECONDS + CALL_SECONDS)
         with self._reaching():
-            options = await self._options() | {"params": query, "timeout": timeout}
+            options = await self._options(params=query, timeout=timeout)
             async with self._session.get(self._url("pods"), **options) as response:
                 await _raise_if_refused(response)
                 rest = b""
@@ -125,18 +127,15 @@ class Api:
                     for line in lines:
                         yield orjson.loads(line)
 
-    async def exec(
-        self, pod: str, container: str, argv: Sequence[str]
-    ) -> aiohttp.ClientWebSocketResponse:
+    async def exec(self, pod: str, container: str, argv: Sequence[str]) -> WebSocket:
         query = [("container", container), *(("command", word) for word in argv)]
         query += [(stream, "1") for stream in ("stdin", "stdout", "stderr")]
-        # The API server only relays this version. It would translate the next one.
-        options = {"params": query, "protocols": ["v4.channel.k8s.io"]}
+        url = self._url(f"pods/{pod}/exec")
         async with self._calls:
             with self._reaching():
+                options = await self._options(params=query, protocols=[_PROTOCOL])
                 try:
-                    url = self._url(f"pods/{pod}/exec")
-                    return await self._session.ws_connect(url, **options, **await self._options())
+                    return cast(WebSocket, await self._session.ws_connect(url, **options))
                 except aiohttp.WSServerHandshakeError as error:
                     said = f"the runtime cannot use pods/exec (status {error.status})"
                     raise refusal(403 if error.status == 403 else 503, said) from None
@@ -148,7 +147,7 @@ class Api:
         self, method: str, path: str, body: Json | None = None, query: Mapping[str, str] = {}
     ) -> bytes:
         with self._reaching():
-            options = await self._options() | {"params": query}
+            options = await self._options(params=query)
             if body:
                 form = "merge-patch+json" if method == "PATCH" else "json"
                 options["headers"]["Content-Type"] = f"application/{form}"
@@ -161,15 +160,14 @@ class Api:
         group = _GROUPS.get(path, "api/v1")
         return f"{self._config.host}/{group}/namespaces/{self.namespace}/{path}"
 
-    async def _options(self) -> dict[str, Any]:
+    async def _options(self, **options: Any) -> dict[str, Any]:
         config = self._config
         if time.monotonic() - self._refreshed_at > _REFRESH_SECONDS:
             await self._refreshing.run("token", self._renew_token)
         token = config.api_key.get("BearerToken", "").strip()
         headers = {"User-Agent": "rollmesh"} | ({"Authorization": token} if token else {})
-        options = {"headers": headers, "proxy": config.proxy}
-        name = config.tls_server_name
-        return options | ({"server_hostname": name} if name else {})
+        options |= {"headers": headers, "proxy": config.proxy}
+        return options | {"server_hostname": config.tls_server_name}
 
     async def _renew_token(self) -> None:
         try:

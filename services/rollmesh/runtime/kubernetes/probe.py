@@ -1,12 +1,13 @@
 """Finding out whether the cluster enforces NetworkPolicy. Any API server stores one, regardless."""
 
 import asyncio
+import copy
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import AsyncExitStack, closing
 
 from rollmesh import v1 as pb
-from rollmesh.core.background import Background, Shared
+from rollmesh.core.background import Background
 from rollmesh.core.errors import NotReady, RollmeshError
 from rollmesh.runtime.backend import run_briefly
 from rollmesh.runtime.kubernetes.manifests import PROBE, PROBE_PORT, SANDBOX, Blueprint, Box
@@ -44,51 +45,38 @@ class Probe:
         self._boot, self._background = boot, background
         self._box = Box(image, pb.SandboxSpec(workdir="/"))
         self._verdict: bool | None = None
+        self._probing: asyncio.Task[RollmeshError | None] | None = None
         self._due = 0.0
-        self._probing = Shared[bool](_RETRY_SECONDS)
 
     async def is_enforced(self) -> bool:
-        """Only the first answer is waited for."""
-        if self._verdict is None:
-            return await self._probing.run(None, self._in_background)
-        if time.monotonic() > self._due:
-            self._due = time.monotonic() + RECHECK_SECONDS
-            self._background.spawn(self._recheck())
-        return self._verdict
+        """Only the first answer is waited for, and the latest stands if a probe fails."""
+        if not self._probing or (self._probing.done() and time.monotonic() > self._due):
+            self._probing = self._background.spawn(self._update())
+        if self._verdict is None and (error := await asyncio.shield(self._probing)):
+            raise copy.copy(error)  # or its traceback would grow with each caller
+        return bool(self._verdict)
 
-    async def _in_background(self) -> bool:
-        """So that closing the backend cancels it, and removes its Pods."""
-
-        async def outcome() -> bool | RollmeshError:
-            try:
-                return await self._probe()
-            except RollmeshError as error:
-                return error
-
-        if isinstance(found := await self._background.spawn(outcome()), RollmeshError):
-            raise found
-        return bool(found)
-
-    async def _recheck(self) -> None:
-        with suppress(RollmeshError):  # the last answer stands
-            await self._probe()
+    async def _update(self) -> RollmeshError | None:
+        try:
+            self._verdict = await self._probe()
+        except RollmeshError as error:
+            return error
+        finally:
+            pause = _RETRY_SECONDS if self._verdict is None else RECHECK_SECONDS
+            self._due = time.monotonic() + pause
+        return None
 
     async def _probe(self) -> bool:
-        async with AsyncExitStack() as pods:
+        async with AsyncExitStack() as made:
 
             async def boot(role: str) -> Pod:
                 pod = await self._boot(Blueprint(self._box, role=role), "probe")
-                pods.push_async_callback(pod.destroy)
+                made.push_async_callback(pod.destroy)
                 return pod
 
-            booted = await asyncio.gather(
-                *map(boot, (PROBE, PROBE, SANDBOX)), return_exceptions=True
-            )
-            for error in (each for each in booted if isinstance(each, BaseException)):
-                raise error
-            verdict = await _is_cut_off(*(each for each in booted if isinstance(each, Pod)))
-        self._verdict, self._due = verdict, time.monotonic() + RECHECK_SECONDS
-        return verdict
+            booting = [asyncio.create_task(boot(role)) for role in (PROBE, PROBE, SANDBOX)]
+            await asyncio.gather(*booting, return_exceptions=True)
+            return await _is_cut_off(*(each.result() for each in booting))
 
 
 async def _is_cut_off(target: Pod, control: Pod, sandbox: Pod) -> bool:

@@ -34,7 +34,7 @@ class Toleration(pydantic.BaseModel, extra="forbid", frozen=True):
     tolerationSeconds: int | None = None
 
 
-class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
+class Settings(pydantic.BaseModel):
     """A run's. The runtime service's environment gives their defaults."""
 
     image: str = pydantic.Field(default="python:3.12", min_length=1)
