@@ -5,10 +5,12 @@ import time
 import pytest
 
 from rollmesh import v1 as pb
+from rollmesh.runtime import bundles
 from rollmesh.testing.conformance.support import Sleeper
-from tests.kubernetes.lab import BUSYBOX, WAIVER, needs_cluster
+from tests.agents.support import CHORES, COMMANDS, assert_one_branch, chore
+from tests.kubernetes.lab import BUSYBOX, PYTHON, WAIVER, needs_cluster
 from tests.support.cluster import Cluster, eventually
-from tests.support.runs import Played, assert_failed, assert_scored, bash, play, task
+from tests.support.runs import Played, assert_failed, assert_scored, bash, play, samples_of, task
 
 pytestmark = [pytest.mark.slow, needs_cluster]
 SCHEDULE_SECONDS = 5
@@ -83,3 +85,13 @@ def test_an_image_that_cannot_be_pulled_fails_before_any_model_call(new_run, mod
     played = play(new_run(harness="bash"), made_a_file(image="registry.invalid/absent"))
     assert_failed(played, pb.FAILURE_KIND_SANDBOX, pb.PHASE_SETUP, "Cannot pull the image")
     assert not model.calls
+
+
+def test_a_real_agent_works_through_the_tunnel(new_run, model):
+    if not list(bundles.cache().glob("pi-*/bin")):
+        pytest.skip("the cluster may have no route out, so tests/agents must install pi first")
+    model.script = lambda call: bash(COMMANDS[call.turn]) if call.turn < len(COMMANDS) else "Done."
+    run = new_run(taskset=CHORES, harness="pi")
+    played = play(run, chore(image=PYTHON))
+    assert_scored(played, 1)
+    assert_one_branch(played, samples_of(run), model.calls)

@@ -80,10 +80,14 @@ def identity(bundle: pb.Bundle) -> str:
     return f"{bundle.name}-{hashlib.sha256(recipe.encode()).hexdigest()[:16]}"
 
 
+def cache() -> Path:
+    top = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+    return top / "rollmesh/bundles"
+
+
 async def installed(bundle: pb.Bundle) -> Path:
     """Its folder on this host, which is whole if it is there at all."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    folder = cache / "rollmesh/bundles" / identity(bundle)
+    folder = cache() / identity(bundle)
     if not folder.is_dir():
         await _installs.run(folder, lambda: _install(bundle, folder))
     return folder
