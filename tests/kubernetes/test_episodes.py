@@ -1,5 +1,6 @@
 """Episodes on real Pods, through a real coordinator. The runs name no runtime."""
 
+import json
 import time
 
 import pytest
@@ -8,6 +9,7 @@ from rollmesh import v1 as pb
 from rollmesh.runtime import bundles
 from rollmesh.testing.conformance.support import Sleeper
 from tests.agents.support import CHORES, COMMANDS, assert_one_branch, chore
+from tests.harbor import support as harbor
 from tests.kubernetes.lab import BUSYBOX, PYTHON, WAIVER, needs_cluster
 from tests.support.cluster import Cluster, eventually
 from tests.support.runs import Played, assert_failed, assert_scored, bash, play, samples_of, task
@@ -95,3 +97,17 @@ def test_a_real_agent_works_through_the_tunnel(new_run, model):
     played = play(run, chore(image=PYTHON))
     assert_scored(played, 1)
     assert_one_branch(played, samples_of(run), model.calls)
+
+
+@pytest.mark.parametrize("entrypoint", [None, ["httpd", "-f", "-h", "/etc"]])
+def test_a_harbor_service_runs_only_if_its_program_is_known(new_run, model, tmp_path, entrypoint):
+    web = {"image": BUSYBOX} | ({"entrypoint": entrypoint} if entrypoint else {})
+    files = harbor.task(test=harbor.passes_if("curl -fs http://web/passwd"))
+    files["environment/docker-compose.yaml"] = json.dumps({"services": {"web": web}})
+    taskset = {"id": "harbor", "source": str(harbor.write(tmp_path / "task", files))}
+    played = finish(new_run(taskset=taskset, harness="bash", feed={"tasks": 1}))
+    if entrypoint:
+        assert_scored(played, 1)
+    else:
+        assert_failed(played, pb.FAILURE_KIND_TASK, pb.PHASE_SETUP, "Give the service an `entry")
+        assert not model.calls
