@@ -29,7 +29,7 @@ test-postgres: .venv/.test
 
 # TRL, for its trainer and its many real chat templates.
 test-slow: setup
-	$(PIP) '$(TORCH)' trl peft --editable '.[reasoning-gym]'
+	$(PIP) '$(TORCH)' trl peft --editable '.[kubernetes,reasoning-gym]'
 	ROLLMESH_TEST_AGENTS=1 $(BIN)/pytest -m slow $(ARGS)
 
 # The oldest gRPC and protobuf that we accept, which a trainer may well have pinned.

@@ -105,6 +105,10 @@ def test_a_harbor_service_runs_only_if_its_program_is_known(new_run, model, tmp_
     files = harbor.task(test=harbor.passes_if("curl -fs http://web/passwd"))
     files["environment/docker-compose.yaml"] = json.dumps({"services": {"web": web}})
     taskset = {"id": "harbor", "source": str(harbor.write(tmp_path / "task", files))}
+    if entrypoint:
+        refused = finish(new_run(taskset=taskset, harness="bash", feed={"tasks": 1}))
+        assert_failed(refused, pb.FAILURE_KIND_TASK, pb.PHASE_SETUP, "taskset.ignore")
+    taskset["ignore"] = "entrypoint"
     played = finish(new_run(taskset=taskset, harness="bash", feed={"tasks": 1}))
     if entrypoint:
         assert_scored(played, 1)

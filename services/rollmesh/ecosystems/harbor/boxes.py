@@ -61,6 +61,7 @@ def read_box(
         network=network,
         health=table.healthcheck,
         storage_mb=0 if "storage_mb" in options.ignore else table.storage_mb or 0,
+        needs_entrypoint="entrypoint" not in options.ignore,
     )
 
 

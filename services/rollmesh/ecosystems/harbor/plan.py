@@ -41,6 +41,8 @@ class Box(Data):
     """While neither the agent nor the tests run."""
     health: Healthcheck | None
     storage_mb: int
+    needs_entrypoint: bool
+    """False if the main service may do without one that the runtime cannot read."""
 
 
 class Grading(Data):

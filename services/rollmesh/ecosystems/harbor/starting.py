@@ -68,6 +68,7 @@ async def prepare(sandbox: Sandbox, step: plan.Step, whole: plan.Plan) -> None:
 class _Services:
     def __init__(self, sandbox: Sandbox, box: plan.Box, folder: Folder) -> None:
         self._sandbox, self._services, self._folder = sandbox, box.services, folder
+        self._needs_entrypoint = box.needs_entrypoint
         self._started = {name: asyncio.Event() for name in box.services}
         self._ready = {name: asyncio.Event() for name in box.services}
         self._numbers: dict[str, int] = {}
@@ -94,10 +95,13 @@ class _Services:
 
     async def _start(self, name: str, service: plan.Service) -> None:
         box = moving.service_of(self._sandbox, name)
-        if box.image.program_is_unknown and service.entrypoint is None and name != MAIN:
+        is_waived = name == MAIN and not self._needs_entrypoint
+        if box.image.program_is_unknown and service.entrypoint is None and not is_waived:
             raise InputError(
                 f"This runtime cannot read what the image of the service {name!r} runs. "
                 "Give the service an `entrypoint`, or use --runtime docker."
+                + " If it has none, add entrypoint to taskset.ignore."
+                * (name == MAIN)
             )
         await box.update(env=fill_all(service.env))
         for target, source in service.files.items():
