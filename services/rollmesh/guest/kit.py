@@ -16,6 +16,7 @@ LAST_FILE = "whole"  # it is written last, and sorts last
 
 _GUEST_MODULES = ("main", "archives", "dial", "handover", "ports", "transfers")
 _MODULES = (*(f"guest.{name}" for name in _GUEST_MODULES), "encodings.ascii")
+_START = "import sys\nfrom guest.main import Guest\n\nGuest().serve(*map(float, sys.argv[1:]))\n"
 
 
 def build(folder: str) -> None:
@@ -60,7 +61,7 @@ def build(folder: str) -> None:
         target.chmod(0o755)
     (kit / "handover.py").write_text("from guest.handover import main\n\nmain()\n")
     (kit / "guest._pth").write_text("lib\n")  # all of sys.path
-    (kit / "start.py").write_text("from guest.main import Guest\n\nGuest().serve()\n")
+    (kit / "start.py").write_text(_START)
     (kit / LAST_FILE).touch()
 
 

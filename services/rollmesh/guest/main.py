@@ -27,15 +27,15 @@ class Guest:
         self._pids: dict[int, int] = {}  # of the running commands, by channel
         self._killed: set[int] = set()
 
-    def serve(self) -> None:
+    def serve(self, silence_seconds: float = wire.SILENCE_SECONDS) -> None:
         children.protect_guest()
         signal.signal(signal.SIGCHLD, lambda *_: None)
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         self._loop.watch(self._signals, self._reap)
         self._loop.watch(0, self._receive)
-        while time.monotonic() - self._heard_at < wire.SILENCE_SECONDS:
-            self._loop.turn(timeout=60)
+        while time.monotonic() - self._heard_at < silence_seconds:
+            self._loop.turn(timeout=silence_seconds / 60)
 
     def _receive(self) -> None:
         if not (data := os.read(0, 256 << 10)):
