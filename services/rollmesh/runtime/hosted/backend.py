@@ -16,8 +16,6 @@ from rollmesh.runtime.hosted.parcels import INBOX, Parcels
 from rollmesh.runtime.hosted.provider import IDLE_MINUTES, Order, Provider
 from rollmesh.runtime.hosted.sandbox import HostedSandbox, Image
 
-# More at once would fill the uplink, which running sandboxes need too.
-_UPLOADS = 8
 # Modal writes it into a Dockerfile.
 _IMAGE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,499}$"
 _NO_BUILDS = (
@@ -41,6 +39,8 @@ class Hosted(Backend):
     """The provider ends a sandbox at this age, whatever has become of us."""
     orphan_seconds: float = pydantic.Field(default=300, ge=5, le=3600)
     """A guest that hears nothing for this long leaves, and the provider ends its idle sandbox."""
+    starts: int = pydantic.Field(default=64, ge=1)
+    """Sandboxes that start at once. Their uploads share the uplink with those that are running."""
     python_image: str | None = pydantic.Field(default=None, pattern=_IMAGE_NAME)
     """Where the guest's Python comes from, in place of the runtime's own."""
 
@@ -53,16 +53,15 @@ class Hosted(Backend):
             await self._provider.connect()
         self._fleet = Fleet(self._provider)
         self._parcels = Parcels(self._fleet, self.python_image)
-        self._uploading = asyncio.Semaphore(_UPLOADS)
+        self._starting = asyncio.Semaphore(self.starts)
 
     async def create(self, request: pb.CreateSandboxRequest) -> Sandbox:
         order = self._order(request)
         bundle = await self._parcels.bundle(request.bundle) if request.HasField("bundle") else None
         kit = await self._parcels.kit()
-        async with self._fleet.starting(order) as machine:
+        async with self._starting, self._fleet.starting(order) as machine:
             image = await Image.of(machine)
-            async with self._uploading:
-                await machine.upload(kit, INBOX)
+            await machine.upload(kit, INBOX)
             sandbox = HostedSandbox(self._provider, self._fleet, machine, image, request.spec)
             await sandbox.start_guest(self.orphan_seconds)
             try:

@@ -49,10 +49,12 @@ class Fleet:
         for pause in (*_REMOVAL_PAUSES, None):
             try:
                 with self._provider.calling():
-                    return await machine.remove()
+                    await machine.remove()
+                return
             except RollmeshError as error:
                 if pause is None or not isinstance(error, Full | Unavailable):
-                    return logger.warning("A sandbox is left to end when it is idle. %s", error)
+                    logger.warning("A sandbox is left to end when it is idle. %s", error)
+                    return
                 await asyncio.sleep(pause)
 
     async def aclose(self) -> None:

@@ -40,7 +40,9 @@ class ModalProvider(Provider):
             try:
                 self._login = await modal.Secret.from_name(name).hydrate.aio()
             except exception.NotFoundError:
-                raise InputError(f"runtime.registry_secret: Modal has no Secret {name!r}.") from None
+                raise InputError(
+                    f"runtime.registry_secret: Modal has no Secret {name!r}."
+                ) from None
 
     async def make(self, order: Order) -> "_Machine":
         settings = self._settings

@@ -87,7 +87,9 @@ class _Machine:
         await self._client.wait_for_creation(self._id, max_attempts=_START_POLLS)
         # An empty list is easily taken for no list, which would leave the network open.
         if (await self._client.get_network(self._id)).policy.allowlist != []:
-            raise NotReady("Prime Intellect did not close the sandbox's network, as it was asked to.")
+            raise NotReady(
+                "Prime Intellect did not close the sandbox's network, as it was asked to."
+            )
 
     async def upload(self, file: Path, path: str) -> None:
         await self._client.upload_file(self._id, path, str(file))

@@ -66,8 +66,17 @@ class HostedSandbox(IsolatedSandbox):
         self._is_let_go = self._has_crashed = False
 
     async def start_guest(self, silence_seconds: float) -> None:
-        """From the kit in the machine's inbox. Once this has returned, call `let_go` or `destroy`."""
-        argv = ["sh", "-c", _START_GUEST, "sh", kit.MOUNT, INBOX, *kit.COMMAND, str(silence_seconds)]
+        """From the kit in the machine's inbox. After this, call `let_go` or `destroy`."""
+        argv = [
+            "sh",
+            "-c",
+            _START_GUEST,
+            "sh",
+            kit.MOUNT,
+            INBOX,
+            *kit.COMMAND,
+            str(silence_seconds),
+        ]
         self._guest: Program = await self._machine.start(argv, as_root=True)
         self._transport = ProgramTransport(self._provider, self._guest, self._link, silence_seconds)
 
@@ -88,7 +97,9 @@ class HostedSandbox(IsolatedSandbox):
         except OSError as error:
             raise NotReady(f"Cannot unpack {bundle.name}: {error.strerror}") from None
         for name in bundles.interpreters(bundle):
-            probe = pb.Command(argv=[f"{self.bundle_folder}/bin/{name}", "--version"], no_stdin=True)
+            probe = pb.Command(
+                argv=[f"{self.bundle_folder}/bin/{name}", "--version"], no_stdin=True
+            )
             try:
                 async for _ in transfers.download(await self.start(probe)):
                     pass
@@ -129,7 +140,9 @@ class HostedSandbox(IsolatedSandbox):
         if code == 0:
             return Unavailable("The guest heard nothing for runtime.orphan_seconds, and left.")
         if code is None or was_signalled:
-            return Unavailable(f"The stream to the sandbox broke. {self._transport.problem}".strip())
+            return Unavailable(
+                f"The stream to the sandbox broke. {self._transport.problem}".strip()
+            )
         self._has_crashed = True
         said = self._transport.complaints.decode(errors="replace").strip()
         return Unavailable(f"The guest ended with code {code}: {said}")
