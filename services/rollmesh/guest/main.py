@@ -140,7 +140,10 @@ class Guest:
 
 def _pipe() -> tuple[int, int]:
     ends = os.pipe()
-    os.fchmod(ends[0], 0o666)  # or another user's command could not open its own /dev/stdout
+    try:
+        os.fchmod(ends[0], 0o666)  # or another user's command could not open its own /dev/stdout
+    except PermissionError:  # gVisor changes no pipe's mode
+        return ends
     return ends
 
 

@@ -2,7 +2,8 @@
 
 A mark is a number kept as the soft limit on file locks, which Linux has long ignored. Children
 inherit it through setsid, double forks, `env -i` and daemons that overwrite their environment,
-and one cheap system call reads it.
+and one cheap system call reads it. gVisor will not set that limit, so there it is the one on
+resident memory, which is ignored too.
 """
 
 from __future__ import annotations
@@ -25,6 +26,17 @@ _RLIMIT_LOCKS = 10
 _MAX_PASSES = 100
 
 
+def _settable_limit() -> int:
+    try:
+        resource.setrlimit(_RLIMIT_LOCKS, resource.getrlimit(_RLIMIT_LOCKS))
+    except (OSError, ValueError):
+        return resource.RLIMIT_RSS
+    return _RLIMIT_LOCKS
+
+
+_LIMIT = _settable_limit()
+
+
 def new_block_number() -> int:
     return int.from_bytes(os.urandom(4)) >> 2
 
@@ -39,7 +51,7 @@ def supported() -> bool:
     return (
         sys.platform == "linux"
         and os.path.exists("/proc/self")
-        and resource.getrlimit(_RLIMIT_LOCKS)[1] == resource.RLIM_INFINITY
+        and resource.getrlimit(_LIMIT)[1] == resource.RLIM_INFINITY
     )
 
 
@@ -47,7 +59,7 @@ def wear(mark: int) -> int:
     """Marks this process, and so those that it starts. Returns the mark that it had."""
     if not supported():
         return mark
-    return resource.prlimit(0, _RLIMIT_LOCKS, (mark, resource.RLIM_INFINITY))[0]
+    return resource.prlimit(0, _LIMIT, (mark, resource.RLIM_INFINITY))[0]
 
 
 def kill(marks: Container[int]) -> None:
@@ -82,7 +94,7 @@ def kill_group(leader: int) -> None:
 
 def _mark_of(pid: int) -> int:
     try:
-        return resource.prlimit(pid, _RLIMIT_LOCKS)[0]
+        return resource.prlimit(pid, _LIMIT)[0]
     except PermissionError:
         # Root in a container may kill another user's process, but must read its limits slowly.
         os.kill(pid, 0)
