@@ -39,6 +39,7 @@ class Host:
         self._log = folder / "installs"
         self._log.touch()
         self.env = {"XDG_CACHE_HOME": str(folder), "NODE_OPTIONS": f"--require={folder}/spy.js"}
+        self.env["PRIME_API_KEY"] = "dummy-provider-key"
 
     def installs(self):
         return [json.loads(line) for line in self._log.read_text().split("\n")[:-1]]
@@ -150,7 +151,7 @@ class TestInstalling:
         assert result.stdout.startswith("v24.")
         assert {handle.bundle_folder for handle in handles} == set(map(str, host.folders()))
         (install,) = host.installs()
-        assert TOKEN not in install.values()
+        assert not {TOKEN, "dummy-provider-key"} & set(install.values())
 
     async def test_a_kill_in_mid_install_stops_npm_and_the_next_runtime_starts_afresh(self, host):
         host.hold.touch()

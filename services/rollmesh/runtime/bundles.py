@@ -15,6 +15,7 @@ from rollmesh import v1 as pb
 from rollmesh.core.background import Shared
 from rollmesh.core.errors import InputError, NotReady
 from rollmesh.guest import archives
+from rollmesh.core.keys import SANDBOX_KEY_VARIABLES
 from rollmesh.rpc import auth
 from rollmesh.runtime import pipes
 from rollmesh.runtime.backend import Sandbox, run_briefly
@@ -126,7 +127,7 @@ def _pack(folder: Path, archive: Path) -> None:
 
 async def _install(bundle: pb.Bundle, folder: Path) -> None:
     # Packages run scripts of their own as they are installed.
-    secret = (auth.TOKEN_VARIABLE, auth.TOKEN_FILE_VARIABLE)
+    secret = (auth.TOKEN_VARIABLE, auth.TOKEN_FILE_VARIABLE, *SANDBOX_KEY_VARIABLES)
     env = {name: value for name, value in os.environ.items() if name not in secret}
     program = [sys.executable, "-P", "-m", "rollmesh.runtime.installer"]
     with tempfile.TemporaryFile() as log:
