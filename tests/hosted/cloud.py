@@ -30,6 +30,7 @@ IMAGES = {
         "env": {"GREETING": "a=b\nc", "LD_PRELOAD": "", "LC_ALL": "C"},
     },
     "no-tar:1": {"without": "tar"},
+    "gvisor:1": {"gvisor": True},
 }
 _CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID")
 
@@ -56,6 +57,9 @@ class Machine:
         words += [word for name in _CAPABILITIES for word in ("--cap-add", f"CAP_{name}")]
         if name := self.image.get("without"):
             words += ["--ro-bind", os.devnull, os.path.realpath(shutil.which(name))]
+        if self.image.get("gvisor"):
+            words += ["--cap-add", "ALL", "--ro-bind", shutil.which("runsc"), "/runsc"]
+            argv = ["/runsc", "--network=none", "--ignore-cgroups", "do", *argv]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
         program = await asyncio.create_subprocess_exec(
             shutil.which("bwrap"),

@@ -36,13 +36,11 @@ async def test_a_quota_costs_nothing_and_a_preemption_costs_an_attempt(runtime, 
         serving() as cloud,
         in_a_thread(cluster.Cluster(env={**cloud.env, "PYTHONPATH": ROOT})) as services,
     ):
-        # The first sandbox holds its episode up until it is preempted.
+
         def script(call):
-            return (
-                "Done."
-                if call.turn
-                else bash(FIX if cloud.machines[0].ending else "touch /here; sleep 999")
-            )
+            """The first sandbox holds its episode up until it is preempted."""
+            holds_up = len(cloud.machines) == 1
+            return "Done." if call.turn else bash("touch /here; sleep 999" if holds_up else FIX)
 
         def play():
             server = {"name": "fake", "engine": "chat", "endpoints": [model.url]}

@@ -12,6 +12,7 @@ from modal.container_process import ContainerProcess
 from modal.types import SandboxTerminationReason as Reason
 
 from rollmesh.core.errors import Full, InputError, NotReady, RollmeshError, Unavailable
+from rollmesh.core.keys import SANDBOX_KEY_VARIABLES
 from rollmesh.runtime.hosted.provider import IDLE_MINUTES, OWNER, Ending, Order, Provider
 
 if TYPE_CHECKING:
@@ -31,7 +32,11 @@ class ModalProvider(Provider):
     def __init__(self, settings: "Modal") -> None:
         self._settings = settings
         self._images: dict[str, modal.Image] = {}
-        self.secrets = {"MODAL_TOKEN_SECRET": (config.get("token_secret") or "").strip()}
+        self.secrets = {
+            name: (config.get(name.removeprefix("MODAL_").lower()) or "").strip()
+            for name in SANDBOX_KEY_VARIABLES
+            if name.startswith("MODAL_")
+        }
 
     async def connect(self) -> None:
         self._app = await modal.App.lookup.aio(self._settings.app, create_if_missing=True)
