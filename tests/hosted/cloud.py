@@ -117,7 +117,9 @@ class Cloud:
     async def call(self, name, *arguments):
         self.calls.append(name)
         if kinds := self.refusals.get(name):
-            raise Refusal(kinds.pop(0), f"It is refused for the key {KEY}.")
+            if (kind := kinds.pop(0)) == "stall":
+                await self.machines[arguments[0]].is_cut_off.wait()
+            raise Refusal(kind, f"It is refused for the key {KEY}.")
         return await getattr(self, f"_{name}")(*arguments)
 
     async def _log_in(self, key):
@@ -217,6 +219,7 @@ async def serving():
         server.close()
         for machine in cloud.machines:
             machine.end("removed")
+            machine.is_cut_off.set()
             for program in machine.programs:
                 program.stdin.close()
                 await program.wait()

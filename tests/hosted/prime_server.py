@@ -18,6 +18,10 @@ _ENVELOPE = struct.Struct(">BI")  # of the Connect protocol: flags and a length
 _END_OF_STREAM = 2
 
 
+def _number(request):
+    return int(request.match_info["id"])
+
+
 def _model(model):
     return web.json_response(text=model.model_dump_json(by_alias=True))
 
@@ -45,7 +49,6 @@ class Service:
 
     @web.middleware
     async def _refusing(self, request, handler):
-        request["number"] = int(request.match_info.get("id", -1))
         try:
             return await handler(request)
         except Refusal as refusal:
@@ -68,23 +71,23 @@ class Service:
         return web.json_response({"statuses": statuses, "errors": []})
 
     async def get(self, request):
-        return _model(described(request["number"], await self._call("status", request["number"])))
+        return _model(described(_number(request), await self._call("status", _number(request))))
 
     async def delete(self, request):
-        await self._call("remove", request["number"])
+        await self._call("remove", _number(request))
         return web.json_response({})
 
     async def auth(self, request):
         place = {"gateway_url": f"http://{request.host}", "user_ns": "gateway"}
         token = {"token": "dummy", "expires_at": "2999-01-01T00:00:00Z"}
-        return web.json_response({**place, **token, "job_id": request["number"]})
+        return web.json_response({**place, **token, "job_id": _number(request)})
 
     async def network(self, request):
-        return _model(network(await self._call("allowlist", request["number"])))
+        return _model(network(await self._call("allowlist", _number(request))))
 
     async def upload(self, request):
         path, data = request.query["path"], (await request.post())["file"].file.read()
-        await self._call("upload", request["number"], path, data)
+        await self._call("upload", _number(request), path, data)
         now = datetime.datetime.now()
         return _model(prime.FileUploadResponse(success=True, path=path, size=0, timestamp=now))
 
@@ -96,7 +99,7 @@ class Service:
     async def start(self, request):
         asked = session.StartRequest.FromString((await request.read())[_ENVELOPE.size :])
         argv = [asked.command.cmd, *asked.command.args]
-        program = request["number"], await self._call("start", request["number"], argv)
+        program = _number(request), await self._call("start", _number(request), argv)
         self._programs[asked.session_uuid] = program
         response = web.StreamResponse(headers={"Content-Type": "application/connect+proto"})
         await response.prepare(request)

@@ -15,7 +15,8 @@ from tests.hosted import cloud
 from tests.support.sandboxes import needs_bwrap
 
 ROOT = str(Path(__file__).parents[2])
-NO_ROUTE = ["bwrap", "--unshare-net", "--dev-bind", "/", "/", "--die-with-parent"]
+NO_ROUTE = ["bwrap", "--unshare-net", "--unshare-pid", "--die-with-parent"]
+NO_ROUTE += ["--dev-bind", "/", "/", "--proc", "/proc"]
 
 
 def needs(module, extra):

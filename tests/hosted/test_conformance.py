@@ -1,9 +1,11 @@
 """The suite that every backend passes, through the stand-ins."""
 
+import pytest
+
 from rollmesh.testing.conformance import SandboxConformance
 from tests.hosted.support import OnAStandIn, needs_machines, needs_modal, needs_prime
 
-pytestmark = needs_machines
+pytestmark = [*needs_machines, pytest.mark.slow]
 
 
 class Conformance(OnAStandIn, SandboxConformance):

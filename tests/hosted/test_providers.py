@@ -10,6 +10,7 @@ from rollmesh import v1 as pb
 from rollmesh.core.errors import Failed, SandboxDied
 from rollmesh.rpc.sandbox import Sandbox
 from rollmesh.runtime import bundles
+from rollmesh.testing.conformance import CommandTests, FileTests, NetworkTests
 from rollmesh.testing.conformance.leases import describe
 from rollmesh.testing.conformance.support import refused, until
 from tests.hosted.cloud import KEY
@@ -19,6 +20,13 @@ pytestmark = needs_machines
 
 
 class HostedTests(OnAStandIn):
+    # The whole suite is slow. These put every call of an SDK's through its paces.
+    test_commands = CommandTests.test_output_and_exit_code
+    test_folders = FileTests.test_a_folder_comes_back_whole
+    test_connections = NetworkTests.test_a_connection_from_within_keeps_the_policy
+    host = NetworkTests.host
+    isolates_network = True
+
     async def ordered(self, service, cloud):
         """What the provider got for an order with every size in it."""
         spec = pb.SandboxSpec(cpus=2, memory_mb=512, gpus=2)
@@ -110,9 +118,9 @@ class HostedTests(OnAStandIn):
             running = asyncio.create_task(sandbox.exec(str(sleeper)))
             await started.wait()
             harm(machine)
-            for call in (running, sandbox.read("file")):
+            for call in (lambda: running, lambda: sandbox.read("file")):
                 with pytest.raises(kind, match=message) as caught:
-                    await call
+                    await call()
                 assert kind is SandboxDied or caught.value.kind == pb.FAILURE_KIND_LOST
 
         async def check_killing_the_guest():
@@ -146,6 +154,24 @@ class HostedTests(OnAStandIn):
         with refused("UNAVAILABLE", "stream to the sandbox broke"):
             await service.create()
         await until(lambda: cloud.running == before, "the machine to be removed")
+
+    @pytest.mark.slow
+    async def test_a_guest_that_died_with_its_machine_is_not_the_policys_doing(
+        self, service, cloud
+    ):
+        """Even if the provider goes on saying that the machine runs."""
+        sandbox, machine = await self.made(service, cloud)
+        cloud.refusals["start"] = ["down"]
+        machine.kill_programs()
+        with pytest.raises(Failed, match="stream to the sandbox broke"):
+            await sandbox.exec("true")
+
+    @pytest.mark.slow
+    async def test_a_stream_that_stalls_is_lost_and_no_timeout(self, service, cloud):
+        sandbox, _ = await self.made(service, cloud)
+        cloud.refusals["write"] = ["stall"]
+        with pytest.raises(Failed, match="took no input for 30 s"):
+            await sandbox.exec("true")
 
     @pytest.mark.slow
     async def test_an_image_without_tar_is_told_so(self, service):

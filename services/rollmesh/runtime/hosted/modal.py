@@ -123,7 +123,7 @@ class _Machine:
     async def remove(self) -> None:
         with suppress(exception.NotFoundError):
             await self._sandbox.terminate.aio()
-        await self._sandbox.detach.aio()
+        await self._sandbox.detach.aio()  # type: ignore[no-untyped-call]
 
 
 class _Program:

@@ -46,6 +46,7 @@ class PrimeProvider(Provider):
         request = prime.CreateSandboxRequest(
             name=f"rollmesh-{secrets.token_hex(8)}",
             docker_image=order.image,
+            checkpoint_id=None,
             labels=["rollmesh", f"{OWNER}={order.owner}"],
             network_allowlist=[],
             timeout_minutes=math.ceil(settings.lifetime_seconds / 60),

@@ -26,7 +26,7 @@ SETTLE_SECONDS = 2
 _EXIT_SECONDS = 3
 _INQUIRY_SECONDS = 30
 _NEEDS = "A hosted sandbox's image needs sh, cat, id, mkdir, rm, tar and gzip."
-_DESCRIBE = r'printf "%s\0" "$(id -u):$(id -g)" "$PWD" && cat /proc/$$/environ'
+_DESCRIBE = r'ids=$(id -u):$(id -g) && printf "%s\0" "$ids" "$PWD" && cat /proc/$$/environ'
 _UNPACK = 'mkdir -p "$1" && tar -xzf "$2" -C "$1"'
 # The image's LD_PRELOAD and locale would not suit the guest.
 _START_GUEST = f'{_UNPACK} && rm "$2" && shift 2 && LD_PRELOAD= LC_ALL=C exec "$@"'
@@ -132,10 +132,9 @@ class HostedSandbox(IsolatedSandbox):
     async def _inquire(self) -> RollmeshError:
         code, _ = await asyncio.gather(self._exit_code(), asyncio.sleep(SETTLE_SECONDS))
         was_signalled = code is not None and not 0 <= code <= 128
-        is_sound = was_signalled and await self._runs_programs()
         if ending := await self._machine.ending():
             return self._blame(ending)
-        if is_sound:
+        if was_signalled and await self._runs_programs() and not await self._machine.ending():
             return SandboxDied("The sandbox is dead: something in it killed the guest.")
         if code == 0:
             return Unavailable("The guest heard nothing for runtime.orphan_seconds, and left.")

@@ -8,8 +8,9 @@ from rollmesh.guest import wire
 from rollmesh.runtime.hosted.provider import Program, Provider
 from rollmesh.runtime.link import Link
 
-# The agent's clock runs on while a write waits, so a long wait must not end in a reward.
+# The agent's clock runs on while a write waits, so a long wait loses the attempt.
 STALL_SECONDS = 30
+_CLOSE_SECONDS = 5
 _WRITE_BYTES = 1 << 20
 _PINGS_TO_A_SILENCE = 8
 
@@ -54,9 +55,9 @@ class ProgramTransport(asyncio.Transport):
     async def aclose(self) -> None:
         self.abort()
         self._listening.cancel()
-        await asyncio.wait([self._listening, *self._carrying])
         with suppress(RollmeshError), self._provider.calling():
-            await self._program.aclose()
+            async with asyncio.timeout(_CLOSE_SECONDS):
+                await self._program.aclose()
 
     def _stopped(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()):
@@ -64,7 +65,7 @@ class ProgramTransport(asyncio.Transport):
         self.abort()
 
     async def _send(self) -> None:
-        while True:
+        while not self._is_closing:  # an SDK may swallow a cancellation
             if not self._unsent:
                 self._has_unsent.clear()
                 with suppress(TimeoutError):
@@ -85,6 +86,8 @@ class ProgramTransport(asyncio.Transport):
     async def _receive(self) -> None:
         with self._provider.calling():
             async for data in self._program.stdout:
+                if self._is_closing:
+                    return
                 self._link.data_received(data)
 
     async def _hear_complaints(self) -> None:
