@@ -92,7 +92,10 @@ class LeaseTests(BackendTests):
             service.process.suspend()
             await asyncio.sleep(1.8)
             service.process.resume()
-            assert await call.read() == pb.ExecResponse(stdout=b"done\n", exit=pb.Exit(code=0))
+            last = await call.read()
+            if not last.HasField("exit"):  # from afar, the two may come apart
+                last.MergeFrom(await call.read())
+            assert last == pb.ExecResponse(stdout=b"done\n", exit=pb.Exit(code=0))
             assert not (await service.renew(handle, seconds=600)).missing_ids
             assert sleeper.count() == 1
 
