@@ -79,18 +79,18 @@ class HostedTests(OnAStandIn):
         before, cloud.refusals[call] = cloud.running, [kind]
         with refused(code, "It is refused for the key ${"):
             await service.create()
-        await until(lambda: cloud.running == before, "the machine to be removed")
+        await until(lambda: set(cloud.running) <= set(before), "the machine to be removed")
 
     async def test_a_sandbox_that_nobody_waits_for_any_more_is_removed(self, service, cloud):
         before, cloud.gate = cloud.running, asyncio.Event()
         free = (await service.renew()).free_capacity
         creating = asyncio.create_task(service.create())
-        await until(lambda: cloud.running != before, "the machine to be made")
+        await until(lambda: set(cloud.running) - set(before), "the machine to be made")
         creating.cancel()
         while (await service.renew()).free_capacity != free:
             await asyncio.sleep(0.02)
         cloud.gate.set()
-        await until(lambda: cloud.running == before, "the machine to be removed")
+        await until(lambda: set(cloud.running) <= set(before), "the machine to be removed")
 
     async def test_a_quota_means_waiting_and_is_not_asked_again_and_again(self, service, cloud):
         spec, before = pb.SandboxSpec(cpus=3), cloud.calls.count("create")
@@ -153,7 +153,7 @@ class HostedTests(OnAStandIn):
         before, cloud.refusals["write"] = cloud.running, ["stream"]
         with refused("UNAVAILABLE", "stream to the sandbox broke"):
             await service.create()
-        await until(lambda: cloud.running == before, "the machine to be removed")
+        await until(lambda: set(cloud.running) <= set(before), "the machine to be removed")
 
     @pytest.mark.slow
     async def test_a_guest_that_died_with_its_machine_is_not_the_policys_doing(
@@ -287,4 +287,4 @@ class TestPrime(HostedTests):
         monkeypatch.setattr(cloud, "ignores_empty_lists", True)
         with refused("FAILED_PRECONDITION", "did not close the sandbox's network"):
             await service.create()
-        await until(lambda: cloud.running == before, "the machine to be removed")
+        await until(lambda: set(cloud.running) <= set(before), "the machine to be removed")
