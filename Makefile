@@ -80,7 +80,7 @@ $(BIN)/python:
 
 # The type checker reads every extra.
 .venv/.lint: pyproject.toml | $(BIN)/python
-	$(PIP) --editable '.[lint,data,math]'
+	$(PIP) --editable '.[lint,data,math,modal,prime]'
 	touch $@
 
 # An old generator: its code loads beside any protobuf from 4.25 on, whichever a trainer pins.

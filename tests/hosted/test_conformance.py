@@ -1,11 +1,9 @@
 """The suite that every backend passes, through the stand-ins."""
 
-import pytest
-
 from rollmesh.testing.conformance import SandboxConformance
 from tests.hosted.support import OnAStandIn, needs_machines, needs_modal, needs_prime
 
-pytestmark = [*needs_machines, pytest.mark.slow]
+pytestmark = needs_machines
 
 
 class Conformance(OnAStandIn, SandboxConformance):

@@ -10,7 +10,6 @@ from rollmesh import v1 as pb
 from rollmesh.core.errors import Failed, SandboxDied
 from rollmesh.rpc.sandbox import Sandbox
 from rollmesh.runtime import bundles
-from rollmesh.testing.conformance import CommandTests, FileTests, NetworkTests
 from rollmesh.testing.conformance.leases import describe
 from rollmesh.testing.conformance.support import refused, until
 from tests.hosted.cloud import KEY
@@ -20,13 +19,6 @@ pytestmark = needs_machines
 
 
 class HostedTests(OnAStandIn):
-    # The whole suite is slow. These put every call of an SDK's through its paces.
-    test_commands = CommandTests.test_output_and_exit_code
-    test_folders = FileTests.test_a_folder_comes_back_whole
-    test_connections = NetworkTests.test_a_connection_from_within_keeps_the_policy
-    host = NetworkTests.host
-    isolates_network = True
-
     async def ordered(self, service, cloud):
         """What the provider got for an order with every size in it."""
         spec = pb.SandboxSpec(cpus=2, memory_mb=512, gpus=2)

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 
 from rollmesh.cli.spec import SERVICES, STORE_VARIABLE, Spec
 from rollmesh.core.errors import InputError, RollmeshError, Unavailable
+from rollmesh.core.keys import SANDBOX_KEY_VARIABLES
 
 STOP_SECONDS = 15.0
 RESTART_SECONDS = 0.5
@@ -150,7 +151,9 @@ def launch(listens: dict[str, str | None], options: Spec, keys: Iterable[str]) -
             spec = dataclasses.replace(spec, metrics=f"{host}:{int(port) + SERVICES.index(name)}")
         if listens[name] is None:
             spec = dataclasses.replace(spec, tls_cert=None, tls_key=None)
-        return Child(spec, sockets, () if name == "coordinator" else [*keys, *_STORE_SECRETS])
+        hidden = {*keys, *_STORE_SECRETS, *SANDBOX_KEY_VARIABLES}
+        needed = {"coordinator": hidden, "runtime": set(SANDBOX_KEY_VARIABLES)}
+        return Child(spec, sockets, hidden - needed.get(name, set()))
 
     stack = Stack(make)
     try:

@@ -14,8 +14,8 @@ from pathlib import Path
 from rollmesh import v1 as pb
 from rollmesh.core.background import Shared
 from rollmesh.core.errors import InputError, NotReady
-from rollmesh.guest import archives
 from rollmesh.core.keys import SANDBOX_KEY_VARIABLES
+from rollmesh.guest import archives
 from rollmesh.rpc import auth
 from rollmesh.runtime import pipes
 from rollmesh.runtime.backend import Sandbox, run_briefly

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from rollmesh import v1 as pb
-from rollmesh.core.errors import InputError, NotReady, RollmeshError, SandboxDied, Unavailable
+from rollmesh.core.errors import NotReady, RollmeshError, SandboxDied, Unavailable
 from rollmesh.guest import kit
 from rollmesh.rpc.sizes import CHUNK_BYTES
 from rollmesh.runtime import bundles, transfers
@@ -96,18 +96,7 @@ class HostedSandbox(IsolatedSandbox):
             await transfers.upload(await self.start(unpack), _contents(parcel))
         except OSError as error:
             raise NotReady(f"Cannot unpack {bundle.name}: {error.strerror}") from None
-        for name in bundles.interpreters(bundle):
-            probe = pb.Command(
-                argv=[f"{self.bundle_folder}/bin/{name}", "--version"], no_stdin=True
-            )
-            try:
-                async for _ in transfers.download(await self.start(probe)):
-                    pass
-            except OSError as error:
-                raise InputError(
-                    f"{bundle.name} cannot run in this image. It needs glibc {bundles.GLIBC} or "
-                    f"later, as in Debian or Ubuntu but not Alpine. {error.strerror}"
-                ) from None
+        await bundles.check_runs_in(bundle, self)
 
     async def let_go(self) -> None:
         self._is_let_go = True
