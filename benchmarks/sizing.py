@@ -96,7 +96,7 @@ def started(postgres: Postgres, model: MockModel) -> Iterator[Stack]:
 
 def submit(run: Run, episodes: int, commands: int) -> None:
     size = min(episodes, 8)
-    run.submit([{"prompt": f"turns: {commands}", "answer": "done"}] * (episodes // size), size)
+    run.submit([{"prompt": f"turns: {commands}\n", "answer": "done"}] * (episodes // size), size)
 
 
 def play(run: Run, episodes: int, commands: int) -> None:
@@ -113,21 +113,16 @@ def growth(read: Callable[[], Figures], work: Callable[[], object], per: float) 
 
 
 def measure_work(stack: Stack) -> tuple[dict[str, Figures], Figures]:
-    """An episode costs a fixed part and a part for each call, which two lengths tell apart."""
-
     def read() -> Figures:
         return stack.cpu_ms() | stack.store_kb()
 
-    run = stack.new_run("bwrap", concurrency=32)
+    run, calls = stack.new_run("bwrap", concurrency=32), 64 * (COMMANDS + 1)
     short = growth(read, lambda: play(run, 400, 1), per=400)
     after = run.state().last_seq
-    long = growth(read, lambda: play(run, 64, COMMANDS), per=64)
-    call = {name: (long[name] - short[name]) / (COMMANDS - 1) for name in long}
-    episode = {name: short[name] - 2 * call[name] for name in long}
-    calls = 64 * (COMMANDS + 1)
+    long = growth(read, lambda: play(run, 64, COMMANDS), per=calls)
     watch = growth(stack.cpu_ms, lambda: list(run.groups(after, until_idle=True)), per=calls)
-    others = {"Store, KB a call": call["store"], **measure_commits(stack.store, run.id, after)}
-    return {"ms a call": call, "ms an episode": episode, "ms a call to watch": watch}, others
+    others = {"Store, KB a call": long["store"], **measure_commits(stack.store, run.id, after)}
+    return {"ms a short episode": short, "ms a call": long, "ms a call to watch": watch}, others
 
 
 def measure_commits(store: str, run_id: str, after: int) -> Figures:
@@ -180,7 +175,7 @@ def main() -> None:
             columns[f"KB at turn {COMMANDS + 1}"] = deep
     others["Tokens at the last turn"] = model.longest_prompt
     rows = [
-        [name, *(rounded(max(each[name], 0)) if name in each else "" for each in columns.values())]
+        [name, *(rounded(each[name]) if name in each else "" for each in columns.values())]
         for name in ("coordinator", *PEERS, "PostgreSQL")
     ]
     print(table([["", *columns], *rows]), end="\n\n")
