@@ -17,6 +17,8 @@ from rollmesh.rpc.connect import Address
 from rollmesh.rpc.drain import Drain
 from rollmesh.rpc.sizes import MAX_MESSAGE_BYTES
 
+LIVENESS = "liveness"
+"""The one health check that a draining service passes, for probes that restart what fails."""
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # or a second server would silently take half of the calls
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -47,7 +49,8 @@ async def serving(
     register(servicer, server)
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    await checks.set(f"rollmesh.v1.{name}", health_pb2.HealthCheckResponse.SERVING)
+    for check in (f"rollmesh.v1.{name}", LIVENESS):
+        await checks.set(check, health_pb2.HealthCheckResponse.SERVING)
     names = [f"rollmesh.v1.{name}", health.SERVICE_NAME, reflection.SERVICE_NAME]
     reflection.enable_server_reflection(names, server)
     bound = _bind(server, address, listener)
@@ -55,7 +58,8 @@ async def serving(
 
     async def report_draining() -> None:
         await listener.drain.begun.wait()
-        await checks.enter_graceful_shutdown()
+        for check in ("", f"rollmesh.v1.{name}"):
+            await checks.set(check, health_pb2.HealthCheckResponse.NOT_SERVING)
 
     try:
         async with running(report_draining()):
