@@ -16,7 +16,7 @@ ARG EXTRAS=""
 ARG PACKAGES=""
 COPY pyproject.toml ./
 RUN mkdir -p services/rollmesh && touch README.md services/rollmesh/__init__.py \
-    && pip install --no-cache-dir ".[agents,packages${EXTRAS:+,$EXTRAS}]" $PACKAGES
+    && pip install --no-cache-dir ".[agents,kubernetes,packages,postgres${EXTRAS:+,$EXTRAS}]" $PACKAGES
 
 COPY . ./
 RUN pip install --no-cache-dir --no-deps --force-reinstall .

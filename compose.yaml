@@ -40,11 +40,12 @@ services:
   coordinator:
     <<: *service
     command: >-
-      serve coordinator --listen 0.0.0.0:7400 --store /store --runtime runtime:7401
-      --harness harness:7402 --taskset taskset:7403 --scoring scoring:7404 --policy policy:7405
+      serve coordinator --listen 0.0.0.0:7400 --runtime runtime:7401 --harness harness:7402
+      --taskset taskset:7403 --scoring scoring:7404 --policy policy:7405
     ports: ["127.0.0.1:${ROLLMESH_PORT:-7400}:7400"]
     environment:
       <<: *environment
+      ROLLMESH_STORE: /store
       OPENAI_API_KEY:
       HF_TOKEN:
     extra_hosts: ["host.docker.internal:host-gateway"]

@@ -7,6 +7,7 @@ import secrets
 import shutil
 import socket
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import docker
@@ -26,7 +27,8 @@ KEY = "not-a-real-key"
 CAPACITY = 1024
 # Not root where we have the choice, since Docker itself makes files as root.
 USER = os.getuid() or 1234
-_FILES = ("Dockerfile", ".dockerignore", "compose.yaml", "pyproject.toml", "README.md")
+_FILES = ("Dockerfile", ".dockerignore", "pyproject.toml", "README.md")
+_FILES += ("compose.yaml", "compose.postgres.yaml")
 _FOLDERS = ("services", "clients/python", "environments")
 
 
@@ -53,7 +55,7 @@ def why_not():
 
 
 class Stack:
-    def __init__(self, folder):
+    def __init__(self, folder, **variables):
         self.name = f"rollmesh-test-{secrets.token_hex(4)}"
         self.checkout, self.config = folder / "checkout", folder / "config"
         for name in _FOLDERS:
@@ -73,6 +75,7 @@ class Stack:
             "ROLLMESH_BASE": BASE,
             "ROLLMESH_PORT": str(self.port),
             "OPENAI_API_KEY": KEY,
+            **variables,
         }
         self.shell = {"cwd": self.checkout, "env": env}
 
@@ -88,6 +91,20 @@ class Stack:
 
     def up(self, runtimes=3):
         self.compose("up", "--wait", f"--scale=runtime={runtimes}")
+
+    @contextmanager
+    def started(self):
+        try:
+            self.up()
+            shutil.copy(Path(__file__).with_name("squares.py"), self.checkout / "tasksets")
+            yield self
+        finally:
+            try:
+                print(self.compose("logs"))  # pytest shows them after a failure
+            finally:
+                self.compose("down", "--timeout=0", "--volumes")
+                engine().images.remove(f"{self.name}:services")
+        assert self.containers(stopped=True) == []
 
     def containers(self, service=None, *, stopped=False):
         labels = [f"com.docker.compose.project={self.name}"]

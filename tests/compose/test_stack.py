@@ -2,10 +2,8 @@
 
 import itertools
 import json
-import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -29,17 +27,8 @@ SWEEP_SECONDS = 100
 
 @pytest.fixture(scope="module")
 def started(tmp_path_factory):
-    stack = Stack(tmp_path_factory.mktemp("compose"))
-    try:
-        stack.up()
-        shutil.copy(Path(__file__).with_name("squares.py"), stack.checkout / "tasksets")
+    with Stack(tmp_path_factory.mktemp("compose")).started() as stack:
         yield stack
-    finally:
-        try:
-            print(stack.compose("logs"))  # pytest shows them after a failure
-        finally:
-            stack.compose("down", "--timeout=0", "--volumes", "--rmi=all")
-    assert stack.containers(stopped=True) == []
 
 
 @pytest.fixture
@@ -225,6 +214,16 @@ def test_the_local_profile_adds_the_policy_and_no_port(stack):
     services = json.loads(stack.compose("--profile=local", "config", "--format=json"))["services"]
     assert services["policy"]["build"]["args"]["EXTRAS"] == "local"
     assert "ports" not in services["policy"] and "policy" in services["coordinator"]["depends_on"]
+
+
+def test_the_postgres_override_gives_peers_the_coordinators_settings_but_no_port(stack):
+    files = ["--file=compose.yaml", "--file=compose.postgres.yaml"]
+    services = json.loads(stack.compose(*files, "config", "--format=json"))["services"]
+    assert services["coordinator"].pop("ports") and "ports" not in services["peer"]
+    for each in (services["peer"], services["coordinator"]):
+        each["volumes"].sort(key=lambda volume: volume["target"])
+    assert services["peer"] == services["coordinator"]
+    assert services["peer"]["environment"]["ROLLMESH_STORE"].startswith("postgresql://")
 
 
 def test_a_program_in_a_sandbox_reaches_the_gateway_of_another_container(stack, model):
