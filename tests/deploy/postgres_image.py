@@ -13,8 +13,7 @@ from pathlib import Path
 from tests.support.postgres import INITDB
 from tests.support.sandboxes import engine
 
-NAME, TAG = "rollmesh-test/postgres", "local"
-USER = 999
+NAME = "rollmesh-test/postgres:local"
 # As much of that image's documented start as the manifests rely on.
 _ENTRYPOINT = """set -e
 if [ ! -s "$PGDATA/PG_VERSION" ]; then
@@ -30,32 +29,34 @@ END
 fi
 exec "$@"
 """
-_TEXTS = {
-    "entrypoint": _ENTRYPOINT,
-    "etc/passwd": f"root:x:0:0::/:/bin/sh\npostgres:x:{USER}:{USER}::/:/bin/sh\n",
-    "etc/group": f"root:x:0:\npostgres:x:{USER}:\n",
-}
-_DATA, _SOCKETS = "/var/lib/postgresql/data", "/var/run/postgresql"
+_DOCKERFILE = """FROM scratch
+COPY root /
+COPY --chown=postgres:postgres empty /var/lib/postgresql/data
+COPY --chown=postgres:postgres empty /var/run/postgresql
+ENV PATH={programs}:/bin PGDATA=/var/lib/postgresql/data
+STOPSIGNAL SIGINT
+ENTRYPOINT ["/bin/sh", "/entrypoint"]
+"""
 
 
 def make_image():
     programs = Path(INITDB).resolve().parent
-    with tempfile.TemporaryFile() as archive:
-        with tarfile.open(mode="w", fileobj=archive, dereference=True) as tar:
+    texts = {
+        "Dockerfile": _DOCKERFILE.format(programs=programs),
+        "root/entrypoint": _ENTRYPOINT,
+        "root/etc/passwd": "root:x:0:0::/:/bin/sh\npostgres:x:999:999::/:/bin/sh\n",
+        "root/etc/group": "root:x:0:\npostgres:x:999:\n",
+    }
+    with tempfile.TemporaryFile() as context, tempfile.TemporaryDirectory() as empty:
+        with tarfile.open(mode="w", fileobj=context, dereference=True) as tar:
+            tar.add(empty, "empty")
             for path in _files(programs):
-                tar.add(path)
-            for name, text in _TEXTS.items():
+                tar.add(path, f"root{path}")
+            for name, text in texts.items():
                 (entry := tarfile.TarInfo(name)).size = len(text)
                 tar.addfile(entry, io.BytesIO(text.encode()))
-            for folder in (_DATA, _SOCKETS, "/tmp"):
-                entry = tarfile.TarInfo(folder.lstrip("/"))
-                entry.type, entry.mode, entry.uid, entry.gid = tarfile.DIRTYPE, 0o755, USER, USER
-                tar.addfile(entry)
-        archive.seek(0)
-        changes = [f"ENV PATH={programs}:/bin PGDATA={_DATA}", "STOPSIGNAL SIGINT"]
-        changes.append('ENTRYPOINT ["/bin/sh", "/entrypoint"]')
-        engine().api.import_image_from_data(archive, NAME, TAG, changes)
-    return engine().images.get(f"{NAME}:{TAG}").tags[0]
+        context.seek(0)
+        engine().images.build(fileobj=context, custom_context=True, tag=NAME, rm=True)
 
 
 def _files(programs):
@@ -69,4 +70,5 @@ def _files(programs):
 
 
 if __name__ == "__main__":
-    print(make_image())
+    make_image()
+    print(NAME)
