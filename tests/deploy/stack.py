@@ -117,7 +117,8 @@ class Stack:
 
     def submit(self, settings, dry_run="none"):
         (self.folder / "kustomization.yaml").write_text(yaml.safe_dump(settings))
-        self.kubectl("apply", "-k", self.folder, f"--dry-run={dry_run}", "--warnings-as-errors")
+        flags = ["--namespace=", f"--dry-run={dry_run}", "--warnings-as-errors"]
+        self.kubectl("apply", "-k", self.folder, *flags)
 
     def apply(self):
         """Returns once every Pod is of the new kind, though old ones may still be draining."""
