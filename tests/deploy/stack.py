@@ -185,8 +185,11 @@ class Stack:
         }
 
     def describe(self):
-        asked = [["get", "pods", "--output=wide"], ["events", "--types=Warning"]]
-        asked.append(["logs", f"--selector={_NAME}", "--prefix", "--tail=15"])
+        asked = [
+            ["get", "pods"],
+            ["get", "events", "--field-selector=type=Warning,involvedObject.kind=Pod"],
+        ]
+        asked.append(["logs", f"--selector={_NAME}", "--prefix", "--tail=8"])
         return "\n".join(self.kubectl(*each, check=False).stdout for each in asked)
 
     def remove(self):

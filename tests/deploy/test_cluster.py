@@ -153,7 +153,7 @@ def scale_up(stack, trainer):
     """An autoscaler keeps its minimum even where it has no metrics."""
     with trainer.working():
         for service, count in REPLICAS.items():
-            patch = f"[{{op: replace, path: /spec/minReplicas, value: {count + 1}}}]"
+            patch = f"- {{op: replace, path: /spec/minReplicas, value: {count + 1}}}"
             target = {"kind": "HorizontalPodAutoscaler", "name": service}
             stack.settings["patches"].append({"target": target, "patch": patch})
         stack.apply()
