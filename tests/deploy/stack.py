@@ -8,6 +8,7 @@ import socket
 import subprocess
 import time
 import urllib.request
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -171,6 +172,16 @@ class Stack:
         """The address at which Pods reach these tests."""
         with socket.create_connection((self.pods("coordinator")[0].ip, 7400), 30) as connection:
             return connection.getsockname()[0]
+
+    @contextmanager
+    def forwarded(self):
+        """Gives a local address for the coordinators."""
+        argv = [*self._kubectl, "port-forward", "service/coordinator", ":7400"]
+        with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                yield process.stdout.readline().split()[2]
+            finally:
+                process.kill()
 
     def client(self, pod=None):
         address = f"{pod.ip}:7400" if pod else self.address

@@ -103,8 +103,9 @@ def test_the_api_server_takes_what_this_cluster_cannot_run(stack):
 def test_eval_runs_the_example_with_the_coordinators_key(stack, model, tmp_path):
     model.script = lambda call: "3"
     env = os.environ | {"ROLLMESH_TOKEN_FILE": str(stack.folder / "secrets/token")}
-    flags = ["--server", stack.address, "--base-url", model.url, "--json"]
-    done = rollmesh("eval", "/tasksets/letters.py", *flags, cwd=tmp_path, env=env)
+    with stack.forwarded() as address:
+        flags = ["--server", address, "--base-url", model.url, "--json"]
+        done = rollmesh("eval", "/tasksets/letters.py", *flags, cwd=tmp_path, env=env)
     assert done.returncode == 0, done.stderr
     summary = json.loads(done.stdout)
     assert (summary["scored"], summary["reward_mean"]) == (3, pytest.approx(1 / 3))
