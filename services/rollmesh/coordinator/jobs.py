@@ -44,9 +44,11 @@ class Link(Replica):
             self._outbox.put(item)
 
     async def run(self) -> None:
+        task = asyncio.current_task()
+        assert task
         async with open_channel(self.address) as channel:
             stub = make_stub(self._service.stub, channel, self.address)
-            while True:
+            while not task.cancelling():  # gRPC drops a cancellation that meets a failing call
                 call = getattr(stub, self._service.method)()
                 try:
                     await self._exchange(call)
