@@ -107,7 +107,7 @@ def drop_kept_sets(events):
 
 
 def nudge_logprob(node):
-    node.logprobs[2] -= 0.02
+    node.logprobs[-1] -= 0.02
 
 
 DAMAGES = {

@@ -152,6 +152,7 @@ def test_a_play_whose_worker_is_killed_starts_again_and_ends_once(model):
     assert rewards(played) == [("setter", 2), ("solver", 1), ("solver", 1)]
 
 
+@pytest.mark.slow
 def test_a_second_sandbox_that_never_comes_fails_instead_of_waiting_for_ever(model):
     with Cluster({"runtime": ["--capacity", "1"]}) as cluster:
         run = cluster.client.create_run(

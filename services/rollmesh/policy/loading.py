@@ -7,7 +7,11 @@ from typing import Any
 
 import torch
 import transformers
-from huggingface_hub.utils.tqdm import are_progress_bars_disabled, enable_progress_bars
+from huggingface_hub.utils.tqdm import (
+    are_progress_bars_disabled,
+    disable_progress_bars,
+    enable_progress_bars,
+)
 
 from rollmesh.core.errors import InputError, unknown
 from rollmesh.policy.model import Decoding, Model
@@ -90,8 +94,13 @@ def _quietly() -> Iterator[None]:
     with ExitStack() as undo:
         undo.callback(logs.set_verbosity, logs.get_verbosity())
         logs.set_verbosity_error()
-        if logs.is_progress_bar_enabled() and not are_progress_bars_disabled():
+        if logs.is_progress_bar_enabled():
+            # Each of its switches also throws the Hub's, whose bars are to stay as they are.
+            as_before = (
+                disable_progress_bars if are_progress_bars_disabled() else enable_progress_bars
+            )
+            undo.callback(as_before)
             undo.callback(logs.enable_progress_bar)
-            logs.disable_progress_bar()  # which turns off the Hub's bars too
-            enable_progress_bars()
+            logs.disable_progress_bar()
+            as_before()
         yield
