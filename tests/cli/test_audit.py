@@ -157,7 +157,7 @@ def test_a_mismatch_names_its_tokens_and_prints_them_as_text(stored, tiny_runs):
     escape = Tokenizer.from_file(str(tiny_runs / "model/tokenizer.json")).encode("\x1b").ids[0]
 
     def change(node):
-        nudge_logprob(node)
+        node.logprobs[2] -= 0.02
         node.token_ids[-1], node.logprobs[-1] = escape, -50
 
     node = change_node(folder := stored("plain"), change).node
