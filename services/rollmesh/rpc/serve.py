@@ -1,6 +1,6 @@
 """Starting a gRPC server with health, reflection, the token and TLS."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,12 +40,16 @@ class Listener:
 
 @asynccontextmanager
 async def serving(
-    name: str, register: Callable[[Any, Any], None], servicer: object, listener: Listener
+    name: str,
+    register: Callable[[Any, Any], None],
+    servicer: object,
+    listener: Listener,
+    options: Sequence[tuple[str, int]] = (),
 ) -> AsyncIterator[str]:
     """Serve `rollmesh.v1.NAME` while the block runs, and give the address to connect to."""
     address = Address(listener.address)
     guards = [] if address.is_unix else [auth.RequireToken(auth.server_token())]
-    server = grpc.aio.server(interceptors=guards, options=_OPTIONS)
+    server = grpc.aio.server(interceptors=guards, options=[*_OPTIONS, *options])
     register(servicer, server)
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)

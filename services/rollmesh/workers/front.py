@@ -19,6 +19,10 @@ from rollmesh.rpc.serve import Listener, serving
 from rollmesh.rpc.status import Context, refusing
 from rollmesh.workers.supervisor import Job, Placement, Pool, Supervisor
 
+# A quiet coordinator is pinged after this long, and has as long again to answer. A frozen one
+# closes no connection, and would otherwise keep its jobs for hours.
+KEEPALIVE_SECONDS = 30
+
 
 @asynccontextmanager
 async def serve_jobs(
@@ -39,9 +43,11 @@ async def serve_jobs(
         await _Stream(service, supervisor, place, listener.drain).serve(requests, context)
 
     name, servicer = f"{service.name.title()}Service", SimpleNamespace(**{service.method: handle})
+    waits = ("keepalive_time", "keepalive_timeout", "http2.ping_timeout")
+    keepalive = [(f"grpc.{wait}_ms", 1000 * KEEPALIVE_SECONDS) for wait in waits]
     async with (
         running(supervisor.run()),
-        serving(name, service.register, servicer, listener) as address,
+        serving(name, service.register, servicer, listener, keepalive) as address,
     ):
         yield address
 
