@@ -115,9 +115,17 @@ def stall_after(model, count):
     model.script = script
 
 
-@pytest.mark.parametrize("how", ["SIGINT", "SIGKILL", "SIGINT with a server"])
+@pytest.mark.parametrize(
+    ("how", "change", "complaint"),
+    [
+        ("SIGINT", "--set=seed=2", "seed was unset, and is now 2"),
+        ("SIGKILL", "--set=sampling.top_p=0.5", "sampling.top_p was unset, and is now 0.5"),
+        ("SIGINT with a server", "--set=limits.turns=3", "limits.turns was unset, and is now 3"),
+    ],
+    ids=["SIGINT", "SIGKILL", "server"],
+)
 def test_a_stopped_evaluation_leaves_nothing_running_and_resumes(
-    cluster, model, server, tmp_path, how
+    cluster, model, server, tmp_path, how, change, complaint
 ):
     stall_after(model, 5)
     remote = ["--server", cluster.address("coordinator")] * how.endswith("server")
@@ -137,8 +145,8 @@ def test_a_stopped_evaluation_leaves_nothing_running_and_resumes(
 
     model.script = obedient
     assert "Add --resume" in rollmesh(*arguments).stderr
-    refused = rollmesh(*arguments, "--resume", "--set=seed=2")
-    assert refused.returncode == 2 and "seed was unset, and is now 2" in refused.stderr
+    refused = rollmesh(*arguments, "--resume", change)
+    assert refused.returncode == 2 and complaint in refused.stderr
     assert len(model.calls) == 6
 
     resumed = rollmesh("eval", "--resume", "-o", "out", "-c4", "--json")

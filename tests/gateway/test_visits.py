@@ -9,7 +9,9 @@ import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import openai
 import pytest
+from tokenizers import Tokenizer
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.gateway.bodies import MAX_BODY_BYTES
@@ -44,15 +46,18 @@ def holding(model):
 
 
 def test_the_sdks_retry_joins_the_first_try(new_run, model):
-    async def slow(call):
-        await asyncio.sleep(1)
-        return "hello"
+    release = holding(model)
 
-    model.script = slow
+    def on_request(request):
+        if model.calls:  # so this is a retry, and the first try is still being answered
+            request.extensions["timeout"] = dict.fromkeys(request.extensions["timeout"], 200)
+            threading.Timer(0.3, release.set).start()
+
     with joining(new_run(harness="external")) as guest:
-        client = guest.openai(timeout=0.3, max_retries=10)
+        watched = openai.DefaultHttpxClient(event_hooks={"request": [on_request]})
+        client = guest.openai(timeout=0.3, max_retries=10, http_client=watched)
         response = client.chat.completions.with_raw_response.create(**HELLO)
-    assert response.retries_taken > 0
+    assert response.retries_taken > 0 and response.parse().choices[0].message.content == "hello"
     assert (len(model.calls), len(guest.played.nodes)) == (1, 2)
 
 
@@ -84,6 +89,16 @@ def test_the_same_request_on_purpose_is_sampled_again(new_run, model):
         release.set()
         ids = {each.result()[1]["id"] for each in at_once} | {guest.http(CHAT, HELLO)[1]["id"]}
     assert len(ids) == len(samples_of(run)) == 3
+
+
+def test_the_agent_hears_one_whole_reply_though_the_engine_aborted_it(new_run, model, tokenizers):
+    encode = Tokenizer.from_file(str(tokenizers["stable"] / "tokenizer.json")).encode
+    pieces = iter([Answer(ids=encode("hel").ids, finish_reason="abort"), "lo"])
+    model.script = lambda call: next(pieces)
+    with joining(new_run(harness="external")) as guest:
+        (choice,) = guest.talk("chat", stream=True).say("hello").raw.choices
+    assert (choice.message.content, choice.finish_reason) == ("hello", "stop")
+    assert_scored(guest.played, 1)
 
 
 def test_a_limit_ends_the_agent_and_a_model_fault_fails_it(new_run, model):

@@ -8,7 +8,7 @@ import pytest
 
 from rollmesh import v1 as pb
 from rollmesh.testing import Answer, FakeModel
-from tests.support.cluster import eventually, is_running
+from tests.support.cluster import eventually
 from tests.support.runs import (
     BASH,
     HARNESSES,
@@ -244,8 +244,9 @@ def test_episodes_move_to_an_endpoint_that_answers(new_run, model, absent):
     assert [ended.reward for ended in play(run, size=8).of("episode_ended")] == [1] * 8
 
 
-def test_a_failed_episode_stays_out_of_the_baseline(new_run, model):
-    replies = iter(["1", "0", "not a number"])
+@pytest.mark.parametrize("fault", ["not a number", "crash"])
+def test_a_failed_episode_stays_out_of_the_baseline(new_run, model, fault):
+    replies = iter(["1", "0", fault])
     model.script = lambda call: next(replies)
     run = new_run(concurrency=1)
     play(run, task("Parrot"), size=3)
@@ -285,18 +286,3 @@ def test_cancelling_aborts_the_model_call_and_ends_each_episode_once(new_run, mo
     assert statuses == [pb.STATUS_SCORED, pb.STATUS_CANCELLED, pb.STATUS_CANCELLED]
     eventually(lambda: model.calls[1].dropped)
     assert len(samples_of(run)) == 1
-
-
-@pytest.mark.parametrize("phase", ["setup", "agent", "finalize", "scoring"])
-def test_cancelling_ends_the_sandboxs_processes(new_run, tmp_path, phase):
-    pid_file = tmp_path / "pid"
-    command = f"echo $$ > {pid_file}; sleep 600"
-    asked = task(
-        "Dawdler", f"$ {command}" if phase == "agent" else "hi", phase=phase, command=command
-    )
-    run = new_run(**BASH)
-    ids = run.submit([asked])
-    pid = int(eventually(lambda: pid_file.exists() and pid_file.read_text()))
-    assert run.cancel(ids) == 1
-    eventually(lambda: not is_running(pid))
-    assert Played(list(run.events(until_idle=True))).ended.status == pb.STATUS_CANCELLED

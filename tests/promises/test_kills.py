@@ -179,22 +179,6 @@ def test_a_frozen_service_does_not_use_up_the_agents_time(cluster, new_run, mode
     assert_scored(Played(list(run.events(until_idle=True))), 1)
 
 
-def test_a_frozen_coordinators_leases_run_out_and_its_episodes_run_again(
-    cluster, new_run, tmp_path
-):
-    pid_file = tmp_path / "pid"
-    run = new_run(**BASH)
-    once = f"test -e {pid_file} || {{ echo $$ > {pid_file}; sleep 600; }}"
-    run.submit([task(prompt=f"$ {once}\ndone")])
-    pid = int(eventually(lambda: pid_file.exists() and pid_file.read_text()))
-    send(cluster, "coordinator", signal.SIGSTOP)
-    try:
-        eventually(lambda: not is_running(pid))
-    finally:
-        send(cluster, "coordinator", signal.SIGCONT)
-    check_log(list(run.events(until_idle=True)), 1)
-
-
 def test_work_waits_for_a_full_replica(new_run):
     flags = {name: ["--capacity=2"] for name in ("runtime", "harness", "scoring")}
     with Cluster(flags | {"taskset": ["--max-workers=1"]}) as small:

@@ -60,12 +60,14 @@ class BwrapTests(IsolationTests):
     async def test_a_guest_killed_from_outside_is_not_the_policys_doing(self, service, sleeper):
         before = set(service.process.children())
         sandbox = await service.sandbox()
-        (bwrap,) = (each for each in set(service.process.children()) - before)
+        (bwrap,) = set(service.process.children()) - before - set(service.janitors())
         running = asyncio.create_task(sandbox.exec(str(sleeper)))
         await sleeper.reaches(1)
         bwrap.children()[0].kill()
         with pytest.raises(Failed, match="killed from outside"):
             await running
+        with pytest.raises(Failed, match="killed from outside"):
+            await sandbox.exec("true")
 
 
 class TestBwrap(SandboxConformance, BwrapTests):

@@ -23,7 +23,7 @@ class Echo(rm.Task):
 class Parrot(rm.Task):
     @rm.reward
     def said(self, trace):
-        return float(trace.last_reply)
+        return act("crash") if trace.last_reply == "crash" else float(trace.last_reply)
 
 
 def act(how):
@@ -179,28 +179,6 @@ class Reader(rm.Task):
 class Forgetful(Echo):
     def setup(self):
         self.game = object()
-
-
-class Dawdler(rm.Task):
-    """Runs its command in the phase that it is told to."""
-
-    phase: str
-    command: str
-
-    async def _run(self, phase, sandbox):
-        if phase == self.phase:
-            await sandbox.exec(self.command)
-
-    async def setup(self, sandbox):
-        await self._run("setup", sandbox)
-
-    async def finalize(self, sandbox):
-        await self._run("finalize", sandbox)
-
-    @rm.reward
-    async def tested(self, sandbox):
-        await self._run("scoring", sandbox)
-        return 1
 
 
 @rm.taskset
