@@ -189,3 +189,18 @@ def test_grpcurl_creates_a_run_and_reads_nodes_before_the_episode_ends(
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_page_of_faults_names_only_tests_that_make_test_runs():
+    page = (ROOT / "docs/faults.md").read_text()
+    links = re.findall(r"\[(test_\w+)\]\(\.\./(.*?)\)", page)
+    assert len(links) == len(re.findall(r"\[test_", page)) > 0
+    assert [name for name, path in links if f"def {name}(" not in (ROOT / path).read_text()] == []
+
+    # The conformance suite is collected through a backend.
+    files = {
+        path if path.startswith("tests/") else "tests/runtime/test_bwrap.py" for _, path in links
+    }
+    argv = [sys.executable, "-m", "pytest", "--collect-only", "-q", "--assert=plain", *files]
+    collected = re.findall(r"::(test_\w+)", subprocess.check_output(argv, cwd=ROOT, text=True))
+    assert [name for name, _ in links if name not in collected] == []
