@@ -19,7 +19,7 @@ import psutil
 
 LIMIT_SECONDS = 600.0
 GRACE_SECONDS = 2.0
-SAMPLE_SECONDS = 0.05
+SAMPLE_SECONDS = 0.1
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -34,6 +34,7 @@ class ProcessSample:
     argv: list[str]
     cpu_seconds: float
     """Without its children's."""
+    resident_bytes: int
 
 
 @dataclass(frozen=True)
@@ -44,29 +45,32 @@ class Measurement:
     cpu_seconds: float
     leaked: list[str]
     processes: list[ProcessSample]
-    """Each as last seen, if sampling was asked for."""
+    """Each as last seen."""
+    memory: dict[float, int]
+    """Their resident bytes together, by the monotonic time of each sample."""
 
 
-def measure(command: Command, folder: Path, *, sample: bool) -> Measurement:
+def measure(command: Command, folder: Path) -> Measurement:
     """Runs in `folder`, and leaves `stdout` and `stderr` there. We must have no other children."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     processes: dict[psutil.Process, ProcessSample] = {}
+    memory: dict[float, int] = {}
     cpu_before, began = _reaped_cpu_seconds(), time.monotonic()
     try:
         child = _start(command, folder)
         with os.fdopen(os.pidfd_open(child.pid)) as ended:
-            pause = SAMPLE_SECONDS if sample else LIMIT_SECONDS
-            while not select.select([ended], [], [], pause)[0]:
+            while not select.select([ended], [], [], SAMPLE_SECONDS)[0]:
                 if time.monotonic() - began >= LIMIT_SECONDS:
                     break
-                processes |= _sample()
+                processes |= (living := sample_processes())
+                memory[time.monotonic()] = sum(each.resident_bytes for each in living.values())
         wall_seconds, exit_code = time.monotonic() - began, child.poll()
         psutil.wait_procs(_descendants(), timeout=GRACE_SECONDS)
-        leaked = [" ".join(survivor.argv) for survivor in _sample().values()]
+        leaked = [" ".join(survivor.argv) for survivor in sample_processes().values()]
     finally:
         _end_descendants()
     cpu_seconds = _reaped_cpu_seconds() - cpu_before
-    return Measurement(exit_code, wall_seconds, cpu_seconds, leaked, list(processes.values()))
+    return Measurement(exit_code, wall_seconds, cpu_seconds, leaked, [*processes.values()], memory)
 
 
 def _start(command: Command, folder: Path) -> subprocess.Popen[bytes]:
@@ -81,13 +85,13 @@ def _start(command: Command, folder: Path) -> subprocess.Popen[bytes]:
         )
 
 
-def _sample() -> dict[psutil.Process, ProcessSample]:
+def sample_processes() -> dict[psutil.Process, ProcessSample]:
     samples = {}
     for process in _descendants():
         with suppress(psutil.Error):
-            times = process.cpu_times()
+            times, resident = process.cpu_times(), process.memory_info().rss
             if argv := process.cmdline():  # one that is ending has none
-                samples[process] = ProcessSample(argv, times.user + times.system)
+                samples[process] = ProcessSample(argv, times.user + times.system, resident)
     return samples
 
 

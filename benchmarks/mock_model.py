@@ -10,7 +10,7 @@ import asyncio
 import re
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,9 +38,12 @@ class MockModel:
         self.base_url = base_url
         self.requests = 0
         self.largest_request_bytes = self.longest_prompt = 0
+        self.on_call: Callable[[], object] = bool
         self.hold_at: int | None = None
-        """On the token route, a request with this many tool results is never answered."""
+        """A request with this many tool results waits, until `release_at` of them do."""
+        self.release_at: int | None = None
         self.held = 0
+        self._released = asyncio.Event()
         self._tokenizer = Tokenizer.from_file(str(tokenizer / "tokenizer.json"))
 
     def application(self) -> web.Application:
@@ -52,7 +55,9 @@ class MockModel:
 
     async def _read(self, request: web.Request) -> Any:
         raw = await request.read()
-        self.requests += not _is_check(request)
+        if not _is_check(request):
+            self.requests += 1
+            self.on_call()
         self.largest_request_bytes = max(self.largest_request_bytes, len(raw))
         return orjson.loads(raw)
 
@@ -61,6 +66,8 @@ class MockModel:
         prompt = next(m["content"] for m in body["messages"] if m["role"] == "user")
         turn = sum(m["role"] == "tool" for m in body["messages"])
         reply = _follow_script(prompt, turn)
+        if turn == self.hold_at:
+            await self._hold()
 
         message: Json = {"role": "assistant", "content": reply.text}
         deltas: list[Json] = [{"role": "assistant"}]
@@ -104,8 +111,10 @@ class MockModel:
 
     async def _hold(self) -> None:
         self.held += 1
+        if self.held == self.release_at:
+            self._released.set()
         try:
-            await asyncio.Event().wait()
+            await self._released.wait()
         finally:
             self.held -= 1
 

@@ -1,120 +1,97 @@
-"""Trials as Markdown tables of medians."""
+"""Trials as tables of medians, beside the targets."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import median
 
-from benchmarks.contenders import LEAN, ROLLMESH
-from benchmarks.measure import Measurement
+from benchmarks.contenders import GATEWAY, LEAN, ROLLMESH, STOCK, Contender
+from benchmarks.tables import rounded, table
 from benchmarks.trial import Trial
 from benchmarks.workloads import W1, W2, W3, Workload
 
-_REST = "commands, and the rest"
+_REST = "agents, commands, the rest"
 
 
 @dataclass(frozen=True)
 class Figure:
-    """Less is better."""
+    """Ours is to be `target` times less than that of the first of the peers."""
 
     title: str
     unit: str
     workload: Workload
     read: Callable[[Trial], float]
+    target: float
+    peers: tuple[Contender, ...] = (LEAN, STOCK)
+    ours: Contender = ROLLMESH
 
-    def medians(self, trials: Sequence[Trial]) -> dict[str, float]:
-        """By contender's name."""
-        values = defaultdict(list)
-        for trial in trials:
-            if trial.workload.name == self.workload.name:
-                values[trial.contender.name].append(self.read(trial))
-        return {name: median(rounds) for name, rounds in values.items()}
+    def median(self, trials: Sequence[Trial], contender: Contender) -> float | None:
+        own = (
+            t for t in trials if (t.workload.name, t.contender) == (self.workload.name, contender)
+        )
+        rounds = [self.read(trial) for trial in own if contender in (self.ours, *self.peers)]
+        return median(rounds) if rounds else None
+
+    def ratio(self, trials: Sequence[Trial], peer: Contender) -> float | None:
+        ours, theirs = self.median(trials, self.ours), self.median(trials, peer)
+        return theirs / ours if ours and theirs else None
 
 
-CPU_FIGURES = (
-    Figure("w1: CPU per episode", "ms", W1, lambda trial: trial.cpu_ms_per_call),
-    Figure("w2: CPU per model call", "ms", W2, lambda trial: trial.cpu_ms_per_call),
-    Figure("w3: CPU per model call", "ms", W3, lambda trial: trial.cpu_ms_per_call),
-)
+def _cpu(trial: Trial) -> float:
+    return trial.cpu_ms_per_call
+
+
+def _own_cpu(trial: Trial) -> float:
+    return sum(trial.ms_per_call_by_role.values())
+
+
+def _cold_start(trial: Trial) -> float:
+    return trial.baseline.cost.wall_seconds
+
+
+def _disk(trial: Trial) -> float:
+    return trial.full.disk_bytes / trial.workload.episodes / 1e6
+
+
 FIGURES = (
-    *CPU_FIGURES,
-    Figure("One episode from a cold start", "s", W1, lambda t: t.baseline.cost.wall_seconds),
-    Figure("Disk per w3 episode", "MB", W3, lambda t: t.full.disk_bytes / W3.episodes / 1e6),
+    Figure("w1: CPU per episode", "ms", W1, _cpu, 3),
+    Figure("w2: CPU per model call", "ms", W2, _cpu, 2.5),
+    Figure("w3: CPU per model call", "ms", W3, _cpu, 4),
+    Figure("w2, outside agent: own CPU per call", "ms", W2, _own_cpu, 3, (STOCK,), GATEWAY),
+    Figure("w3, outside agent: own CPU per call", "ms", W3, _own_cpu, 3, (STOCK,), GATEWAY),
+    Figure("One episode from a cold start", "s", W1, _cold_start, 4, (STOCK, LEAN)),
+    Figure("Disk per w3 episode", "MB", W3, _disk, 2),
 )
 
 
 def comparison(trials: Sequence[Trial]) -> str:
-    names = list(dict.fromkeys(trial.contender.name for trial in trials))
-    peers = [name for name in names if name != ROLLMESH.name and ROLLMESH.name in names]
-    rows = [["", *names, *(f"{peer} / {ROLLMESH.name}" for peer in peers)]]
+    rows = [["", "rollmesh", "lean", "stock", "lean / ours", "stock / ours", "target"]]
     for figure in FIGURES:
-        if medians := figure.medians(trials):
-            values = [f"{rounded(medians[name])} {figure.unit}" for name in names]
-            ratios = [rounded(medians[peer] / medians[ROLLMESH.name]) for peer in peers]
-            rows.append([figure.title, *values, *ratios])
+        if any(medians := [figure.median(trials, each) for each in (figure.ours, LEAN, STOCK)]):
+            values = [f"{rounded(value)} {figure.unit}" if value else "" for value in medians]
+            ratios = [figure.ratio(trials, peer) for peer in (LEAN, STOCK)]
+            values += [rounded(ratio) if ratio else "" for ratio in ratios]
+            rows.append([figure.title, *values, f"{figure.peers[0].name}: {figure.target:g}"])
     return table(rows)
 
 
-def losses(trials: Sequence[Trial]) -> Iterator[str]:
-    """The workloads on which both ran, and rollmesh is not ahead of the lean peer."""
-    for figure in CPU_FIGURES:
-        medians = figure.medians(trials)
-        ours, theirs = medians.get(ROLLMESH.name), medians.get(LEAN.name)
-        if ours is not None and theirs is not None and ours >= theirs:
-            yield figure.workload.name
+def misses(trials: Sequence[Trial]) -> Iterator[str]:
+    for figure in FIGURES:
+        if (ratio := figure.ratio(trials, figure.peers[0])) and ratio < figure.target:
+            yield figure.title
 
 
 def by_process(trials: Sequence[Trial]) -> str:
     """Where rollmesh's CPU goes."""
     rounds = defaultdict(list)
     for trial in trials:
-        if trial.contender is ROLLMESH:
-            rounds[trial.workload.name].append(_ms_per_call_by_role(trial))
+        if trial.contender in (ROLLMESH, GATEWAY):
+            title = trial.workload.name + ", outside" * (trial.contender is GATEWAY)
+            rest = {_REST: _cpu(trial) - _own_cpu(trial)}
+            rounds[title].append(trial.ms_per_call_by_role | rest)
     roles = {role for column in rounds.values() for costs in column for role in costs}
     rows = [["ms of CPU per model call", *rounds]]
     for role in sorted(roles, key=lambda role: (role == _REST, role)):
         medians = [median(costs.get(role, 0) for costs in column) for column in rounds.values()]
         rows.append([role, *(f"{value:z.2f}" for value in medians)])
     return table(rows)
-
-
-def _ms_per_call_by_role(trial: Trial) -> dict[str, float]:
-    full, baseline = _seconds_by_role(trial.full.cost), _seconds_by_role(trial.baseline.cost)
-    return {role: trial.ms_per_call(full[role] - baseline[role]) for role in full}
-
-
-def _seconds_by_role(cost: Measurement) -> defaultdict[str, float]:
-    seconds = defaultdict[str, float](float)
-    for process in cost.processes:
-        if role := _role(process.argv):
-            seconds[role] += process.cpu_seconds
-    seconds[_REST] = cost.cpu_seconds - sum(seconds.values())
-    return seconds
-
-
-def _role(argv: list[str]) -> str | None:
-    match argv:
-        case [_, program, "eval", *_] if Path(program).name == "rollmesh":
-            return "CLI"
-        case [*_, "-m", "rollmesh.cli.service", spec, _]:
-            service: str = json.loads(spec)["service"]
-            return service if service in ("coordinator", "runtime") else f"{service} supervisor"
-        case [*_, "-m", "rollmesh.runtime.scratch", _]:
-            return "runtime janitor"
-        case [*_, "-m", module] if module.startswith("rollmesh."):
-            return module.removeprefix("rollmesh.").replace(".", " ")
-    return None
-
-
-def rounded(value: float) -> str:
-    """To three significant digits, or to a whole number."""
-    return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}"
-
-
-def table(rows: list[list[str]]) -> str:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    header, *body = ([title.ljust(first), *map(str.rjust, cells, widths)] for title, *cells in rows)
-    rule = ["-" * first, *(":".rjust(width, "-") for width in widths)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *body))

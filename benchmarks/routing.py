@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from benchmarks.report import rounded, table
+from benchmarks.tables import rounded, table
 from rollmesh.testing import Answer, Call, FakeModel, write_tokenizer
 from rollmesh_client import Client
 

@@ -14,7 +14,7 @@ from typing import TypeVar
 import grpc
 import uvloop
 
-from benchmarks.report import rounded, table
+from benchmarks.tables import rounded, table
 from rollmesh import v1 as pb
 from rollmesh.rpc.sandbox import Sandbox
 from rollmesh.testing.conformance.support import Service, started

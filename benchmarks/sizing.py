@@ -14,7 +14,7 @@ import psutil
 from benchmarks import workspace
 from benchmarks.mock_model import MockModel, serve_mock_model
 from benchmarks.postgres import Postgres
-from benchmarks.report import rounded, table
+from benchmarks.tables import rounded, table
 from rollmesh import v1 as pb
 from rollmesh.coordinator.store import open_database, open_reader
 from rollmesh.coordinator.store.books import open_books

@@ -2,7 +2,10 @@
 
 import shutil
 import sys
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from benchmarks.contenders import OUTPUT, Contender
 from benchmarks.measure import LIMIT_SECONDS, Measurement, measure
@@ -18,6 +21,7 @@ class InvalidRun(Exception):
 @dataclass(frozen=True)
 class Run:
     cost: Measurement
+    folder: Path
     disk_bytes: int
 
 
@@ -30,26 +34,38 @@ class Trial:
 
     @property
     def cpu_ms_per_call(self) -> float:
-        return self.ms_per_call(self.full.cost.cpu_seconds - self.baseline.cost.cpu_seconds)
+        return self._ms_per_call(self.full.cost.cpu_seconds - self.baseline.cost.cpu_seconds)
 
-    def ms_per_call(self, extra_seconds: float) -> float:
+    @property
+    def ms_per_call_by_role(self) -> dict[str, float]:
+        """Of the contender's own processes."""
+        seconds = defaultdict[str, float](float)
+        for sign, run in ((1, self.full), (-1, self.baseline)):
+            for process in run.cost.processes:
+                if role := self.contender.role(process.argv):
+                    seconds[role] += sign * process.cpu_seconds
+        return {role: self._ms_per_call(extra) for role, extra in seconds.items()}
+
+    def _ms_per_call(self, extra_seconds: float) -> float:
         """Shares seconds that the full run spent beyond the baseline among its extra calls."""
         extra_calls = self.workload.model_calls - self.workload.baseline.model_calls
         return 1000 * extra_seconds / extra_calls
 
 
-def run_trial(contender: Contender, workload: Workload, *, sample: bool) -> Trial:
-    workload = contender.sized(workload)
-    baseline = run_once(contender, workload.baseline, sample=sample)
-    return Trial(contender, workload, baseline, run_once(contender, workload, sample=sample))
+def run_trial(contender: Contender, workload: Workload) -> Trial:
+    baseline = run_once(contender, workload.baseline)
+    return Trial(contender, workload, baseline, run_once(contender, workload))
 
 
-def run_once(contender: Contender, workload: Workload, *, sample: bool = False) -> Run:
+def run_once(contender: Contender, workload: Workload, on_call: Callable[[], object] = bool) -> Run:
     folder = RUNS / f"{workload.name}-{contender.name}"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     with serve_mock_model(TOKENIZER) as model:
-        cost = measure(contender.command(workload, model.base_url, folder), folder, sample=sample)
+        model.on_call = on_call
+        if workload.is_held:
+            model.hold_at, model.release_at = 0, workload.episodes
+        cost = measure(contender.command(workload, model.base_url, folder), folder)
     for process in cost.leaked:
         print(
             f"{contender.name} left this running after {workload.name}: {process}", file=sys.stderr
@@ -60,7 +76,7 @@ def run_once(contender: Contender, workload: Workload, *, sample: bool = False) 
         fault = fault or "did not score every episode with reward 1"
         raise InvalidRun(f"On {workload.name}, {contender.name} {fault}. See {folder}.")
     files = [path for path in (folder / OUTPUT).rglob("*") if path.is_file()]
-    return Run(cost, disk_bytes=sum(file.stat().st_size for file in files))
+    return Run(cost, folder, disk_bytes=sum(file.stat().st_size for file in files))
 
 
 def _fault(workload: Workload, cost: Measurement, model: MockModel) -> str | None:

@@ -12,6 +12,8 @@ class Workload:
     """Calls of `bash` in each episode."""
     tokens: bool = False
     """Whether the model is sent token ids, as in training, or messages."""
+    is_held: bool = False
+    """Whether the model answers only once every episode is waiting for it."""
 
     @property
     def script(self) -> str:
