@@ -99,6 +99,22 @@ def test_every_odd_value_in_every_place(name, engines):
 
 
 @pytest.mark.parametrize("name", DIALECTS)
+def test_remembering_the_last_request_never_changes_what_is_read(name):
+    def read(memory):
+        try:
+            return repr(DIALECTS[name].read_request(copy.deepcopy(body), memory))
+        except InputError as refusal:
+            return str(refusal)
+
+    body, memory = valid(name), {}
+    for holder, key in list(places(body)):
+        kept = holder[key]
+        for holder[key] in (kept, 1, True, 1.0, "other", {"type": "file"}, {"type": "file"}):
+            assert read(memory) == read(None)
+        holder[key] = kept
+
+
+@pytest.mark.parametrize("name", DIALECTS)
 @settings(max_examples=150)
 @given(st.lists(st.tuples(st.integers(0, 999), st.none() | words, values), min_size=1, max_size=3))
 def test_mutated_bodies(name, engines, mutations):

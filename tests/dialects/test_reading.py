@@ -42,6 +42,18 @@ def test_a_conversation_is_the_same_in_every_dialect(system, prompt, turns):
         assert not each.needs_provider
 
 
+@pytest.mark.parametrize("name", DIALECTS)
+def test_only_the_last_request_is_remembered_and_only_what_is_new_is_read(name):
+    def read(*texts):
+        rows = ({"role": "user", "content": text} for text in texts)
+        return DIALECTS[name].read_request(request(name, *rows), memory).messages
+
+    memory = {}
+    first, second = read("a", "b", "c"), read("a", "B")
+    assert [new is old for new, old in zip(second, first, strict=False)] == [True, True, False]
+    assert len(memory) == len(second)
+
+
 def test_blocks_are_set_apart_and_images_keep_their_place():
     body = conversation("anthropic", ["One.", "Two."], ["a", "b", PNG, "c"], [])
     system, user = anthropic.read_request(body).messages

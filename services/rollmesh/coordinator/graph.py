@@ -1,5 +1,6 @@
 """The graph of one trace: recognising history, and adding nodes that never change."""
 
+import copy
 import json
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -27,6 +28,13 @@ class Vertex:
     """The agent got another reply in its place, so no history leads through it."""
     unexpanded: Sequence[int] | None = None
     """Its ids before the server expanded its images. They are what is sent on every turn."""
+    echo: pb.Message | None = None
+    """The message as the agent last sent it back, if that differed."""
+    has_images: bool = field(init=False)
+    """From the root through this node."""
+
+    def __post_init__(self) -> None:
+        self.has_images = bool(self.node.message.images or (self.parent and self.parent.has_images))
 
     @property
     def sent_ids(self) -> Sequence[int]:
@@ -66,7 +74,8 @@ class Prompt:
 
     @property
     def images(self) -> list[pb.Image]:
-        return [image for vertex in self.path for image in vertex.node.message.images]
+        path = self.path if self.path[-1].has_images else ()
+        return [image for vertex in path for image in vertex.node.message.images]
 
 
 class Graph:
@@ -221,6 +230,10 @@ def _follow(
     for message in messages:
         if not any(candidates):
             break
+        # An outside agent sends its whole history each turn, mostly just as it did the last time.
+        if (only := _only_child(candidates)) and message == (only.echo or only.node.message):
+            best, candidates = only, [only.children]
+            continue
         key = echo_key(message)
         matches = [
             vertex
@@ -230,7 +243,17 @@ def _follow(
         ]
         best = max(matches, key=lambda vertex: (bool(vertex.reply), vertex.node.id), default=best)
         candidates = [vertex.children for vertex in matches]
+        if only in matches:
+            only.echo = copy.copy(message)  # or it would keep its whole request in memory
     return best
+
+
+def _only_child(candidates: list[dict[Hashable, list[Vertex]]]) -> Vertex | None:
+    if len(candidates) == len(candidates[0]) == 1:
+        (alike,) = candidates[0].values()
+        if len(alike) == 1 and not alike[0].replaced:
+            return alike[0]
+    return None
 
 
 def reasoning_fits(echo: pb.Message, reply: pb.Message) -> bool:

@@ -11,6 +11,8 @@ from rollmesh.core.errors import InputError, unknown
 ROLES = ("system", "user", "assistant", "tool")
 MAX_ARGUMENT_DEPTH = 100
 
+_NESTING = (dict, list)
+
 Part = str | pb.Image
 
 
@@ -18,12 +20,13 @@ def parse_arguments(text: str) -> dict[str, Any]:
     """A tool call's arguments. The ValueError for bad ones is fit to show the model."""
     try:
         arguments = json.loads(text or "{}")
-        json.dumps(arguments, ensure_ascii=False).encode()  # refuses lone surrogates
+        if "\\u" in text or not text.isascii():
+            json.dumps(arguments, ensure_ascii=False).encode()  # refuses lone surrogates
     except (ValueError, RecursionError) as error:
         raise ValueError(f"the arguments are not valid JSON: {error}") from None
     if not isinstance(arguments, dict):
         raise ValueError("the arguments must be a JSON object")
-    if nests_deeper(arguments, MAX_ARGUMENT_DEPTH):
+    if len(text) > MAX_ARGUMENT_DEPTH and nests_deeper(arguments, MAX_ARGUMENT_DEPTH):
         raise ValueError(f"the arguments nest deeper than {MAX_ARGUMENT_DEPTH} levels")
     return arguments
 
@@ -32,7 +35,7 @@ def nests_deeper(value: dict[str, Any], depth: int) -> bool:
     level: list[Any] = [value]
     for _ in range(depth):
         members = (item.values() if isinstance(item, dict) else item for item in level)
-        level = [item for items in members for item in items if isinstance(item, dict | list)]
+        level = [item for items in members for item in items if isinstance(item, _NESTING)]
         if not level:
             return False
     return True

@@ -2,11 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from rollmesh import v1 as pb
 
 Json = dict[str, Any]
+
+
+class Remembered(NamedTuple):
+    written: bytes
+    result: object
+    entries: int
+
+
+Memory = dict[str, Remembered]
+"""What was read at each path of an agent's last request, since the next will repeat most of it."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +75,7 @@ class Dialect(Protocol):
 
     NAME: str
 
-    def read_request(self, body: Json) -> Incoming:
+    def read_request(self, body: Json, memory: Memory | None = None) -> Incoming:
         """Raises InputError, and nothing else, whatever the body holds."""
 
     def write_response(self, incoming: Incoming, reply: Outgoing) -> Json: ...

@@ -1,13 +1,18 @@
 """Reading JSON that may hold anything, with errors that say where."""
 
 import json
+import marshal
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.dialects.base import Json
+from rollmesh.coordinator.dialects.base import Json, Memory, Remembered
 from rollmesh.core.errors import InputError
+
+T = TypeVar("T")
 
 MAX_ENTRIES = 200_000
 """Of messages, blocks, calls and tools in one request, together."""
@@ -24,11 +29,27 @@ _NUMBERS = (
 )
 
 
-@dataclass
 class Findings:
-    entries: int = 0
-    needs_provider: str = ""
-    escapes_hooks: str = ""
+    def __init__(self, memory: Memory | None = None) -> None:
+        self.entries = 0
+        self.needs_provider = self.escapes_hooks = ""
+        self._memory, self._earlier = memory, dict(memory or ())
+        if memory:
+            memory.clear()  # so that it never holds more than one request
+
+    def recall(self, path: str, value: Any, read: Callable[[], T]) -> T:
+        """Calls `read`, unless the agent sent the same value at this path the last time."""
+        if self._memory is None:
+            return read()
+        written = marshal.dumps(value, 2)  # `==` would take true for 1
+        if (known := self._earlier.get(path)) and known.written == written:
+            self.entries += known.entries
+        else:
+            before = self.entries
+            known = Remembered(written, read(), self.entries - before)
+        if not self.needs_provider:  # or reading it again may have more to find
+            self._memory[path] = known
+        return cast(T, known.result)
 
 
 @dataclass(slots=True)
@@ -54,7 +75,7 @@ class Field:
         return self
 
     def members(self) -> Json:
-        if isinstance(self.value, dict | None):
+        if self.value is None or isinstance(self.value, dict):
             return self.value or {}
         raise self._must_be("an object")
 
@@ -70,7 +91,7 @@ class Field:
         ]
 
     def text(self) -> str:
-        if isinstance(self.value, str | None):
+        if self.value is None or isinstance(self.value, str):
             return _without_surrogates(self.value or "")
         raise self._must_be("a string")
 
@@ -100,6 +121,9 @@ class Field:
             return _without_surrogates(json.dumps(self.value, ensure_ascii=False, allow_nan=False))
         except ValueError:
             raise self.error("holds a number that JSON cannot express") from None
+
+    def recall(self, read: Callable[["Field"], T]) -> T:
+        return self.findings.recall(self.path, self.value, lambda: read(self))
 
     def needs_provider(self, what: str, *, hooks_see_it: bool = False) -> None:
         findings, where = self.findings, f"the {what:.60} at {self.path}"

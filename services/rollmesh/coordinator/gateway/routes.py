@@ -52,7 +52,7 @@ async def _reply(
     dialect: Dialect, visit: Visit, request: web.BaseRequest, raw: bytes
 ) -> web.StreamResponse:
     try:
-        incoming = await _read(dialect, raw)
+        incoming = await _read(dialect, visit, raw)
     except InputError as error:
         visit.refuse(str(error))
         raise
@@ -108,9 +108,9 @@ def _response_of(turn: Turn) -> Json:
     return outcome
 
 
-async def _read(dialect: Dialect, raw: bytes) -> Incoming:
+async def _read(dialect: Dialect, visit: Visit, raw: bytes) -> Incoming:
     def read() -> Incoming:
-        return dialect.read_request(parse_body(raw))
+        return dialect.read_request(parse_body(raw), visit.memories[dialect.NAME])
 
     return read() if len(raw) < _QUICK_BYTES else await asyncio.to_thread(read)
 
@@ -118,7 +118,7 @@ async def _read(dialect: Dialect, raw: bytes) -> Incoming:
 async def _count(
     dialect: Dialect, visit: Visit, request: web.BaseRequest, raw: bytes
 ) -> web.StreamResponse:
-    count = await visit.count_tokens(dialect, await _read(dialect, raw))
+    count = await visit.count_tokens(dialect, await _read(dialect, visit, raw))
     return json_response({"object": "response.input_tokens", "input_tokens": count})
 
 

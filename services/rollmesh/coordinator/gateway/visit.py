@@ -3,13 +3,13 @@
 import asyncio
 import hashlib
 import secrets
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.desk import Desk
-from rollmesh.coordinator.dialects.base import Dialect, Incoming, Json, Outgoing, Relay
+from rollmesh.coordinator.dialects.base import Dialect, Incoming, Json, Memory, Outgoing, Relay
 from rollmesh.coordinator.gateway.legibility import legible
 from rollmesh.core.errors import Failed, InputError
 from rollmesh.core.messages import has_reply
@@ -57,6 +57,8 @@ class Visit:
         self.was_turned_away = False
         """It has not got past that refusal. Some agents then end without an error."""
         self.open_requests = self.open_bytes = 0
+        self.memories = defaultdict[str, Memory](dict)
+        """By dialect."""
         self._turns: deque[Turn] = deque(maxlen=REMEMBERED_TURNS)
         self._stored: dict[str, _Stored] = {}
         self._is_mid_work = False
@@ -74,7 +76,7 @@ class Visit:
     ) -> Turn:
         """A retry gets the turn of its first try. The same request on purpose gets a new one."""
         token = headers.get("idempotency-key", "")
-        fingerprint = hashlib.blake2b(f"{dialect.NAME} {token!r}".encode() + raw).digest()
+        fingerprint = f"{dialect.NAME} {token!r}".encode() + hashlib.sha256(raw).digest()
         tries = [turn for turn in self._turns if turn.fingerprint == fingerprint]
         if abandoned := [turn for turn in tries if not (turn.waiters or turn.delivered)]:
             return abandoned[0]

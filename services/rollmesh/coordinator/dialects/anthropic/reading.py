@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterator
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.dialects.base import Incoming, Json
+from rollmesh.coordinator.dialects.base import Incoming, Json, Memory
 from rollmesh.coordinator.dialects.content import Turn, join, read_image, read_parts, stand_in
-from rollmesh.coordinator.dialects.fields import Field, read_sampling
+from rollmesh.coordinator.dialects.fields import Field, Findings, read_sampling
 from rollmesh.coordinator.dialects.tools import from_object, function_tool
 from rollmesh.core.messages import Part
 
@@ -21,12 +21,14 @@ _ATTRIBUTION = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 _BUILT_IN_TOOLS = ("bash_", "computer_", "memory_", "text_editor_")
 
 
-def read_request(body: Json) -> Incoming:
-    root = Field(body)
+def read_request(body: Json, memory: Memory | None = None) -> Incoming:
+    root = Field(body, findings=Findings(memory))
     if not (rows := root["messages"].entries()):
         raise root["messages"].error("needs at least one message")
     root["model"].text()
-    read = [*_system(root["system"]), *(piece for row in rows for piece in _pieces(row))]
+    read = list(_system(root["system"]))
+    for row in rows:
+        read += row.recall(lambda row: list(_pieces(row)))
     effort = root["output_config"]["effort"]
     return Incoming(
         body,

@@ -1,9 +1,9 @@
 """From Chat Completions to our messages."""
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.dialects.base import Incoming, Json
+from rollmesh.coordinator.dialects.base import Incoming, Json, Memory
 from rollmesh.coordinator.dialects.content import Turn, join, read_image, read_parts
-from rollmesh.coordinator.dialects.fields import Field, read_sampling
+from rollmesh.coordinator.dialects.fields import Field, Findings, read_sampling
 from rollmesh.coordinator.dialects.tools import (
     freeform_tool,
     from_freeform,
@@ -13,8 +13,8 @@ from rollmesh.coordinator.dialects.tools import (
 from rollmesh.core.messages import ROLES, Part
 
 
-def read_request(body: Json) -> Incoming:
-    root = Field(body)
+def read_request(body: Json, memory: Memory | None = None) -> Incoming:
+    root = Field(body, findings=Findings(memory))
     if root["functions"].given:
         raise root["functions"].error("is not supported: use tools")
     if not (rows := root["messages"].entries()):
@@ -24,7 +24,7 @@ def read_request(body: Json) -> Incoming:
     limit = root["max_completion_tokens" if root["max_completion_tokens"].given else "max_tokens"]
     return Incoming(
         body,
-        messages=[_message(row) for row in rows],
+        messages=[row.recall(_message) for row in rows],
         originals=[row.value for row in rows],
         tools=[tool for entry in root["tools"].entries() if (tool := _tool(entry))],
         sampling=read_sampling(root, max_tokens=limit, effort=root["reasoning_effort"]),

@@ -3,13 +3,14 @@
 A message's original is the list of its items, or `{"instructions": text}`.
 """
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.dialects.base import Incoming, Json
+from rollmesh.coordinator.dialects.base import Incoming, Json, Memory
 from rollmesh.coordinator.dialects.content import Turn, join, read_image, read_parts, stand_in
-from rollmesh.coordinator.dialects.fields import Field, read_sampling
+from rollmesh.coordinator.dialects.fields import Field, Findings, read_sampling
 from rollmesh.coordinator.dialects.responses.offers import flat_name, read_offers
 from rollmesh.coordinator.dialects.responses.writing import our_reply
 from rollmesh.coordinator.dialects.tools import from_freeform, read_arguments
@@ -31,8 +32,8 @@ _FROM_THE_AGENT = (
 )
 
 
-def read_request(body: Json) -> Incoming:
-    root = Field(body).required()
+def read_request(body: Json, memory: Memory | None = None) -> Incoming:
+    root = Field(body, findings=Findings(memory)).required()
     if root["background"].flag():
         raise root["background"].error("is not supported: wait for the reply")
     if root["conversation"].given:
@@ -67,8 +68,12 @@ def _conversation(root: Field) -> Iterator[tuple[pb.Message, Any]]:
         yield join("user", [given.text()]), [{"role": "user", "content": given.value}]
         return
     for items in _grouped(given.entries()):
-        message = _from_the_agent(items[0]) if _is_the_agents(items[0]) else _reply(items)
-        yield message, [item.value for item in items]
+        values, read = [item.value for item in items], functools.partial(_message, items)
+        yield root.findings.recall(items[0].path, values, read), values
+
+
+def _message(items: list[Field]) -> pb.Message:
+    return _from_the_agent(items[0]) if _is_the_agents(items[0]) else _reply(items)
 
 
 def _grouped(items: Iterable[Field]) -> Iterator[list[Field]]:
