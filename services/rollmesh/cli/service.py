@@ -24,6 +24,8 @@ from rollmesh.rpc.serve import Listener
 
 Serve = Callable[..., AbstractAsyncContextManager[str]]
 
+_ALLOCATIONS_PER_COLLECTION = 10_000  # at Python's 700, most collections find only live requests
+
 
 def run_service(spec: Spec, on_ready: Callable[[str], None], lifeline: int | None = None) -> None:
     """Until SIGINT or the end of the file `lifeline`, or until it has drained after SIGTERM."""
@@ -62,6 +64,7 @@ async def _serve(spec: Spec, on_ready: Callable[[str], None], lifeline: int | No
         metrics = serving_metrics(spec.metrics) if spec.metrics else nullcontext()
         async with metrics, _server(spec, listener) as address:
             gc.freeze()  # what has been loaded so far stays, so collections need not visit it
+            gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
             ready = True
             on_ready(address)
             await stopping.wait()

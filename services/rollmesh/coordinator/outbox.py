@@ -10,14 +10,18 @@ from rollmesh import v1 as pb
 from rollmesh.coordinator.store.books import Books
 from rollmesh.coordinator.store.commit import Change, is_kept
 from rollmesh.coordinator.store.lease import Lease
-from rollmesh.coordinator.store.rows import Row
+from rollmesh.coordinator.store.rows import KINDS, Row
 from rollmesh.core.errors import RollmeshError
+from rollmesh.rpc.sizes import MAX_PAYLOAD_BYTES
 
 T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
 MAX_UNCOMMITTED_BYTES = 256 << 20
+UNHURRIED_SECONDS = 0.2
+_UNHURRIED = {KINDS["node"], KINDS["call"], KINDS["routing"]}
+"""Nothing waits for these, and a commit costs far more than an event in it."""
 
 
 class Outbox:
@@ -34,13 +38,18 @@ class Outbox:
         self._sent: list[asyncio.Future[Any]] = []
         self._sent_rows = 0
         self._progress = asyncio.Event()
+        self._reminder: asyncio.TimerHandle | None = None
         self._is_closed = False
 
     def append(self, event: pb.Event) -> None:
         event.time = time.time()
         self._rows.append(row := Row.of(event))
         self._bytes += row.size
-        self.wanted.set()
+        if row.kind not in _UNHURRIED or self._bytes > MAX_PAYLOAD_BYTES:
+            self.wanted.set()
+        elif not self._reminder:
+            loop = asyncio.get_running_loop()
+            self._reminder = loop.call_later(UNHURRIED_SECONDS, self.wanted.set)
 
     async def change(self, change: Callable[[Books, Lease], T]) -> T:
         """Makes it on the store's thread, after the events so far, and returns once all is safe."""
@@ -67,6 +76,9 @@ class Outbox:
     def send(self) -> tuple[list[Row], list[Change]]:
         """Follow it with `committed` or `failed`."""
         self.wanted.clear()
+        if self._reminder:
+            self._reminder.cancel()
+            self._reminder = None
         changes = [(change, result) for change, result in self._changes if not result.done()]
         self._changes, self._sent_rows = [], len(self._rows)
         self._sent = [result for _, result in changes]

@@ -15,8 +15,9 @@ In = TypeVar("In", pb.HarnessInput, pb.TasksetInput, pb.ScoringInput)
 Out = TypeVar("Out", pb.HarnessOutput, pb.TasksetOutput, pb.ScoringOutput)
 
 HEARTBEAT_SECONDS = 0.5
-# A message costs far more than an item in it, so a busy stream sends no more often than this.
-GATHER_SECONDS = 0.005
+# A message costs far more than an item in it, so a stream pauses after one: the longer, the busier.
+PAUSE_SECONDS_PER_ITEM = 0.003
+MAX_PAUSE_SECONDS = 0.015
 RESOURCE_EXHAUSTED = 8
 MAX_ITEM_BYTES = 1 << 30
 
@@ -74,7 +75,7 @@ class Outbox:
         self._message = message
         self._items: list[Any] = []
         self._wanted = asyncio.Event()
-        self._taken_at = 0.0
+        self._paused_until = 0.0
 
     def put(self, item: Any) -> None:
         self._items.append(item)
@@ -86,11 +87,12 @@ class Outbox:
 
     async def take(self) -> Iterator[Any]:
         await self._wanted.wait()
-        if (early := self._taken_at + GATHER_SECONDS - time.monotonic()) > 0:
+        if (early := self._paused_until - time.monotonic()) > 0:
             await asyncio.sleep(early)
-        self._taken_at = time.monotonic()
         self._wanted.clear()
         items, self._items = self._items, []
+        pause = min(len(items) * PAUSE_SECONDS_PER_ITEM, MAX_PAUSE_SECONDS)
+        self._paused_until = time.monotonic() + pause
         return self._messages(items) if items else iter([self._message()])
 
     def _messages(self, items: list[Any]) -> Iterator[Any]:
