@@ -3,6 +3,7 @@
 import asyncio
 import enum
 import itertools
+import os
 import threading
 import time
 from collections import deque
@@ -23,6 +24,7 @@ GRACE_SECONDS = 2.0
 CANCEL_SECONDS = 30.0
 # Starting a worker costs about this much, so a shorter wait is not worth one.
 PATIENCE_SECONDS = 0.25
+QUICK_JOB_SECONDS = 0.02
 IDLE_SECONDS = 60.0
 
 
@@ -83,7 +85,7 @@ class Worker:
     ready: bool = False
     silent_seconds: float = 0
     retired: bool = False
-    idle_since: float = field(default_factory=time.monotonic)
+    last_job_ended_at: float = field(default_factory=time.monotonic)
 
 
 class Supervisor:
@@ -181,12 +183,19 @@ class Supervisor:
         if self._waiting:
             waited = now - max(self._waiting[0].opened_at, self._grown_at)
             starting = any(not (worker.ready or worker.is_installing) for worker in self._workers)
-            if waited > PATIENCE_SECONDS and not starting and self._make_room():
+            is_due = waited > PATIENCE_SECONDS and not starting
+            if is_due and self._would_another_help(now) and self._make_room():
                 self._start_worker(self._waiting[0].environment)
                 self._dispatch()
         for worker in self._workers[1:]:
-            if not worker.jobs and now - worker.idle_since > IDLE_SECONDS:
+            if not worker.jobs and now - worker.last_job_ended_at > IDLE_SECONDS:
                 self._retire(worker)
+
+    def _would_another_help(self, now: float) -> bool:
+        """Not if each core has one, and the wait is long only because the jobs are many."""
+        busy = [w for w in self._workers if w.jobs and w.placement is Placement.EXCLUSIVE]
+        is_slow = any(now - worker.last_job_ended_at > QUICK_JOB_SECONDS for worker in busy)
+        return is_slow or len(busy) < (os.cpu_count() or 1)
 
     def _make_room(self) -> bool:
         """While a job waits, any idle worker is of another environment than it needs."""
@@ -276,7 +285,7 @@ class Supervisor:
         if worker := job.worker:
             del worker.jobs[job.key]
             worker.deadlines.pop(job.key, None)
-            worker.idle_since = time.monotonic()
+            worker.last_job_ended_at = time.monotonic()
         self.free_capacity += 1
         job.end(last)
 
