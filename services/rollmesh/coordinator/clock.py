@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from rollmesh import v1 as pb
+from rollmesh.core.errors import Failed
 from rollmesh.rpc.jobs import HEARTBEAT_SECONDS
 
 STALL_SECONDS = 3 * HEARTBEAT_SECONDS
@@ -52,6 +54,11 @@ class StallMeter:
     def was_fair(self) -> bool:
         stalled = _stalled(self._pulses) - self._before
         return stalled <= self.TOLERANCE * (time.monotonic() - self._began)
+
+    def check(self, meanwhile: str) -> None:
+        """Call it before a misfortune is held against the policy."""
+        if not self.was_fair:
+            raise Failed(pb.FAILURE_KIND_LOST, f"A service stalled while {meanwhile}.")
 
 
 class AgentClock:

@@ -4,18 +4,22 @@ import asyncio
 from collections.abc import Sequence
 
 from rollmesh import v1 as pb
+from rollmesh.coordinator.clock import Pulse, StallMeter
 from rollmesh.coordinator.jobs import Job
 from rollmesh.coordinator.tracer import Tracer
 
 
 class LiveTask:
     def __init__(
-        self, job: Job[pb.TasksetInput, pb.TasksetOutput], tools: Sequence[pb.Tool]
+        self,
+        job: Job[pb.TasksetInput, pb.TasksetOutput],
+        tools: Sequence[pb.Tool],
+        sandbox_pulses: Sequence[Pulse],
     ) -> None:
         self.tools, self.pulse = tools, job.link.pulse
         self.tracer: Tracer | None = None
         """Whose trace its hooks and tools are to see."""
-        self._job = job
+        self._job, self._pulses = job, [self.pulse, *sandbox_pulses]
         self._turn = asyncio.Lock()
         self._latest: asyncio.Task[pb.TasksetOutput] | None = None
 
@@ -24,7 +28,11 @@ class LiveTask:
         return output.intercepted.interventions
 
     async def call_tool(self, call: pb.ToolCall) -> pb.ToolResult:
-        return (await self._ask(pb.TasksetInput(tool_call=call), "tool_result")).tool_result
+        meter = StallMeter(self._pulses)
+        output = await self._ask(pb.TasksetInput(tool_call=call), "tool_result")
+        if output.overran:
+            meter.check(f"the tool {call.name!r} ran out of time")
+        return output.tool_result
 
     async def solve(self) -> pb.Message:
         return (await self._ask(pb.TasksetInput(solve=True), "solution")).solution

@@ -81,8 +81,8 @@ class Loan:
 
     def _check_blame(self, end: pb.Order) -> None:
         """The `play` is about to hold what befell the sandbox against the policy."""
-        if end.overran and not self._meter.was_fair:
-            raise Failed(pb.FAILURE_KIND_LOST, "A service stalled while a command ran out of time.")
+        if end.overran:
+            self._meter.check("a command ran out of time")
         if end.died and self._last_in and self._last_in.model.is_frozen:
             cause = f"The agent in the seat {self._last_in.name!r}, which is not the policy,"
             raise Failed(pb.FAILURE_KIND_SANDBOX, f"{cause} destroyed a shared sandbox.")

@@ -34,9 +34,8 @@ async def collect(job: ScoringJob, task: pb.Task, trace: pb.Trace, pulses: list[
 
 
 def check_floor(score: pb.Score, meter: StallMeter) -> None:
-    if score.floored and not meter.was_fair:
-        stalled = f"A service stalled while {score.name!r} ran, so its floor may be undeserved."
-        raise Failed(pb.FAILURE_KIND_LOST, stalled)
+    if score.floored:
+        meter.check(f"{score.name!r} ran, so its floor may be undeserved")
 
 
 def floor(hook: str, task: pb.Task, why: str) -> pb.Score:

@@ -89,11 +89,18 @@ class Sitting:
         bench = self._bench
         if not bench.task.HasField("patch"):
             return None
-        return await patch.note_base(bench.sandbox, bench.task.patch, bench.limits.hook_seconds)
+        meter = StallMeter(bench.pulses)
+        base = await patch.note_base(bench.sandbox, bench.task.patch, bench.limits.hook_seconds)
+        if base.error:
+            meter.check("the base of the patch could not be noted")
+        return base
 
     async def _capture_patch(self, base: patch.Base | None) -> None:
         if base:
+            meter = StallMeter(self._bench.pulses)
             info = await patch.capture(self._bench.sandbox, base, self._bench.limits.hook_seconds)
+            if "patch_error" in info:
+                meter.check("the patch could not be captured")
             self.trace.info_json = json.dumps(info)
 
     async def _finalize(self, tracer: Tracer) -> bool:

@@ -172,7 +172,7 @@ class Workbench:
         job = await self._resources.enter_async_context(opening)
         self.judging.serve(job)
         outcome = (await job.expect("outcome")).outcome
-        self.task, self.live_task = outcome.task, LiveTask(job, outcome.tools)
+        self.task, self.live_task = outcome.task, LiveTask(job, outcome.tools, self.pulses)
         self._resources.callback(self.live_task.close)
         await self.close_network()
 

@@ -11,9 +11,11 @@ from rollmesh.core.masking import Mask
 from rollmesh.core.specs import check_env
 from rollmesh.rpc.sizes import CHUNK_BYTES
 from rollmesh.runtime.backend import Sandbox
+from rollmesh.runtime.leases import STALL_SECONDS
 
 DEFAULT_TIMEOUT_SECONDS = 600.0
 DEFAULT_MAX_OUTPUT_BYTES = 16 << 20
+_COUNTDOWN_STEPS = 20
 
 
 def complete(command: pb.Command) -> None:
@@ -42,7 +44,7 @@ async def run(
     stdout, stderr = (_Cap(command.max_output_bytes, Mask(secrets)) for _ in range(2))
     with closing(await sandbox.start(command)) as process:
         # A timer, so that the limit holds even while `send` waits on a caller that does not read.
-        deadline = asyncio.get_running_loop().call_later(command.timeout_seconds, process.kill)
+        deadline = _Countdown(command.timeout_seconds, process.kill)
         try:
             async with nullcontext() if command.no_stdin else running(process.feed(stdin)):
                 while True:
@@ -62,6 +64,27 @@ async def run(
     truncated = stdout.exceeded or stderr.exceeded
     last.exit.CopyFrom(pb.Exit(code=output.code, timed_out=output.killed, truncated=truncated))
     return last
+
+
+class _Countdown:
+    """Leaves out the time for which this process stood still, when no command was fed or read."""
+
+    def __init__(self, seconds: float, on_zero: Callable[[], None]) -> None:
+        self._loop, self._on_zero = asyncio.get_running_loop(), on_zero
+        self._step_seconds = seconds / _COUNTDOWN_STEPS
+        self._count(_COUNTDOWN_STEPS, self._loop.time())
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+
+    def _count(self, steps: int, due: float) -> None:
+        if not steps:
+            return self._on_zero()
+        if (now := self._loop.time()) - due > STALL_SECONDS:
+            due = now
+        due += self._step_seconds
+        self._timer: asyncio.TimerHandle = self._loop.call_at(due, self._count, steps - 1, due)
+        return None
 
 
 class _Cap:

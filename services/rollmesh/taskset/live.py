@@ -55,7 +55,7 @@ async def _hold(request: pb.SetupTask, sitting: Sitting, job: TasksetJob) -> Non
                 done = await intercept(caller, hooks, item.intercept)
                 job.send(pb.TasksetOutput(intercepted=pb.Intercepted(interventions=done)))
             elif item.HasField("tool_call"):
-                job.send(pb.TasksetOutput(tool_result=await toolbox.call(item.tool_call)))
+                job.send(await toolbox.call(item.tool_call))
             elif item.solve:
                 job.send(pb.TasksetOutput(solution=await next_reply(caller, hooks)))
     outcome = await _finalize(caller, hooks, item.finalize)

@@ -51,8 +51,9 @@ class Toolbox:
             else:
                 await self._add_server(name, holder, connections)
 
-    async def call(self, call: pb.ToolCall) -> pb.ToolResult:
+    async def call(self, call: pb.ToolCall) -> pb.TasksetOutput:
         """Whatever the model's call leads to is a result. Only our own faults are raised."""
+        overran = False
         try:
             if call.name not in self._runs:
                 raise unknown("tool", call.name[:80], self._runs)
@@ -62,13 +63,13 @@ class Toolbox:
         except (Failed, SandboxOverran) as error:
             if isinstance(error, Failed) and error.kind != pb.FAILURE_KIND_TIMEOUT:
                 raise
-            result = _result("Error: the tool ran out of time.", is_error=True)
+            result, overran = _result("Error: the tool ran out of time.", is_error=True), True
         except (ImportError, NoSuchField) as error:  # plainly the author's, and not the model's
             raise Failed(pb.FAILURE_KIND_TASK, explain(error)) from None
         except Exception as error:
             result = _result(f"Error: {str(error) or type(error).__name__}", is_error=True)
         result.message.tool_call_id = call.id
-        return result
+        return pb.TasksetOutput(tool_result=result, overran=overran)
 
     def _add(self, tool: pb.Tool, run: Run) -> None:
         if self._runs.setdefault(tool.name, run) is not run:

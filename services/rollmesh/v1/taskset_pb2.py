@@ -18,7 +18,7 @@ from rollmesh.v1 import task_pb2 as rollmesh_dot_v1_dot_task__pb2
 from rollmesh.v1 import trace_pb2 as rollmesh_dot_v1_dot_trace__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollmesh/v1/taskset.proto\x12\x0brollmesh.v1\x1a\x15rollmesh/v1/job.proto\x1a\x19rollmesh/v1/runtime.proto\x1a\x16rollmesh/v1/task.proto\x1a\x17rollmesh/v1/trace.proto\"d\n\x0fRunTasksRequest\x12(\n\x05items\x18\x01 \x03(\x0b\x32\x19.rollmesh.v1.TasksetInput\x12\'\n\x08\x66ragment\x18\x02 \x01(\x0b\x32\x15.rollmesh.v1.Fragment\"\x96\x01\n\x10RunTasksResponse\x12)\n\x05items\x18\x01 \x03(\x0b\x32\x1a.rollmesh.v1.TasksetOutput\x12\'\n\x08\x66ragment\x18\x02 \x01(\x0b\x32\x15.rollmesh.v1.Fragment\x12\x15\n\rfree_capacity\x18\x03 \x01(\r\x12\x17\n\x0fstalled_seconds\x18\x04 \x01(\x01\"\xf9\x04\n\x0cTasksetInput\x12$\n\x03job\x18\x01 \x01(\x0b\x32\x17.rollmesh.v1.JobControl\x12\x30\n\x08\x64\x65scribe\x18\x02 \x01(\x0b\x32\x1c.rollmesh.v1.DescribeTasksetH\x00\x12\'\n\x05\x63heck\x18\x03 \x01(\x0b\x32\x16.rollmesh.v1.CheckRowsH\x00\x12(\n\x04list\x18\x04 \x01(\x0b\x32\x18.rollmesh.v1.OpenListingH\x00\x12\x0e\n\x04next\x18\x05 \x01(\rH\x00\x12\'\n\x05setup\x18\x06 \x01(\x0b\x32\x16.rollmesh.v1.SetupTaskH\x00\x12&\n\x08\x66inalize\x18\x07 \x01(\x0b\x32\x12.rollmesh.v1.TraceH\x00\x12\'\n\x05\x62uild\x18\x08 \x01(\x0b\x32\x16.rollmesh.v1.SendBuildH\x00\x12+\n\tintercept\x18\t \x01(\x0b\x32\x16.rollmesh.v1.InterceptH\x00\x12*\n\ttool_call\x18\n \x01(\x0b\x32\x15.rollmesh.v1.ToolCallH\x00\x12-\n\x0bjudge_reply\x18\x0b \x01(\x0b\x32\x16.rollmesh.v1.JudgeCallH\x00\x12&\n\x04play\x18\r \x01(\x0b\x32\x16.rollmesh.v1.SetupTaskH\x00\x12%\n\x06report\x18\x0e \x01(\x0b\x32\x13.rollmesh.v1.ReportH\x00\x12\x0f\n\x05solve\x18\x0f \x01(\x08H\x00\x12\"\n\x03pin\x18\x10 \x01(\x0b\x32\x13.rollmesh.v1.PluginH\x00\x12 \n\x04news\x18\x0c \x01(\x0b\x32\x12.rollmesh.v1.TraceB\x06\n\x04kind\"\xf1\x03\n\rTasksetOutput\x12#\n\x03job\x18\x01 \x01(\x0b\x32\x16.rollmesh.v1.JobStatus\x12\x33\n\x0b\x64\x65scription\x18\x02 \x01(\x0b\x32\x1c.rollmesh.v1.DescribeTasksetH\x00\x12%\n\x04page\x18\x03 \x01(\x0b\x32\x15.rollmesh.v1.TaskPageH\x00\x12+\n\x07outcome\x18\x04 \x01(\x0b\x32\x18.rollmesh.v1.HookOutcomeH\x00\x12/\n\x0bintercepted\x18\x05 \x01(\x0b\x32\x18.rollmesh.v1.InterceptedH\x00\x12.\n\x0btool_result\x18\x06 \x01(\x0b\x32\x17.rollmesh.v1.ToolResultH\x00\x12,\n\njudge_call\x18\x07 \x01(\x0b\x32\x16.rollmesh.v1.JudgeCallH\x00\x12#\n\x05order\x18\x08 \x01(\x0b\x32\x12.rollmesh.v1.OrderH\x00\x12%\n\x06played\x18\t \x01(\x0b\x32\x13.rollmesh.v1.PlayedH\x00\x12(\n\x08solution\x18\n \x01(\x0b\x32\x14.rollmesh.v1.MessageH\x00\x12%\n\x06pinned\x18\x0b \x01(\x0b\x32\x13.rollmesh.v1.PluginH\x00\x42\x06\n\x04kind\"[\n\x0f\x44\x65scribeTaskset\x12$\n\x07taskset\x18\x01 \x01(\x0b\x32\x13.rollmesh.v1.Plugin\x12\"\n\x07plugged\x18\x02 \x03(\x0b\x32\x11.rollmesh.v1.Hook\"v\n\tCheckRows\x12$\n\x07taskset\x18\x01 \x01(\x0b\x32\x13.rollmesh.v1.Plugin\x12\x1f\n\x04rows\x18\x02 \x03(\x0b\x32\x11.rollmesh.v1.Task\x12\"\n\x07plugged\x18\x03 \x03(\x0b\x32\x11.rollmesh.v1.Hook\"\xb6\x01\n\x0bOpenListing\x12$\n\x07taskset\x18\x01 \x01(\x0b\x32\x13.rollmesh.v1.Plugin\x12!\n\x05split\x18\x02 \x01(\x0e\x32\x12.rollmesh.v1.Split\x12\x19\n\x0cshuffle_seed\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\x0e\n\x06offset\x18\x04 \x01(\x04\x12\"\n\x07plugged\x18\x05 \x03(\x0b\x32\x11.rollmesh.v1.HookB\x0f\n\r_shuffle_seed\",\n\x08TaskPage\x12 \n\x05tasks\x18\x01 \x03(\x0b\x32\x11.rollmesh.v1.Task\"\x87\x01\n\tSetupTask\x12\x1f\n\x04task\x18\x01 \x01(\x0b\x32\x11.rollmesh.v1.Task\x12%\n\x07sandbox\x18\x02 \x01(\x0b\x32\x14.rollmesh.v1.Sandbox\x12\x14\n\x0chook_seconds\x18\x03 \x01(\x01\x12\x0e\n\x06object\x18\x04 \x01(\x04\x12\x0c\n\x04seat\x18\x05 \x01(\t\"\xc0\x01\n\x05Order\x12\n\n\x02id\x18\x01 \x01(\x04\x12&\n\x04seat\x18\x02 \x01(\x0b\x32\x16.rollmesh.v1.SeatAgentH\x00\x12#\n\x03say\x18\x03 \x01(\x0b\x32\x14.rollmesh.v1.MessageH\x00\x12(\n\x04lend\x18\x04 \x01(\x0b\x32\x18.rollmesh.v1.LendSandboxH\x00\x12\r\n\x03\x65nd\x18\x05 \x01(\x08H\x00\x12\x0f\n\x07overran\x18\x06 \x01(\x08\x12\x0c\n\x04\x64ied\x18\x07 \x01(\x08\x42\x06\n\x04kind\"i\n\tSeatAgent\x12\x0c\n\x04seat\x18\x01 \x01(\t\x12\x1f\n\x04task\x18\x02 \x01(\x0b\x32\x11.rollmesh.v1.Task\x12\x0e\n\x06object\x18\x03 \x01(\x04\x12\x0f\n\x07sandbox\x18\x04 \x01(\x04\x12\x0c\n\x04talk\x18\x05 \x01(\x08\"D\n\x0bLendSandbox\x12\x1f\n\x04task\x18\x01 \x01(\x0b\x32\x11.rollmesh.v1.Task\x12\x14\n\x0c\x61rtifacts_of\x18\x02 \x01(\r\"\x9e\x01\n\x06Report\x12\n\n\x02id\x18\x01 \x01(\x04\x12%\n\x07sandbox\x18\x02 \x01(\x0b\x32\x14.rollmesh.v1.Sandbox\x12 \n\x04news\x18\x03 \x01(\x0b\x32\x12.rollmesh.v1.Trace\x12\x12\n\x05reply\x18\x04 \x01(\tH\x00\x88\x01\x01\x12!\n\x05trace\x18\x05 \x01(\x0b\x32\x12.rollmesh.v1.TraceB\x08\n\x06_reply\"^\n\x06Played\x12\x1f\n\x04task\x18\x01 \x01(\x0b\x32\x11.rollmesh.v1.Task\x12\"\n\x06traces\x18\x02 \x03(\x0b\x32\x12.rollmesh.v1.Trace\x12\x0f\n\x07\x66loored\x18\x03 \x01(\t\"z\n\tSendBuild\x12!\n\x05\x62uild\x18\x01 \x01(\x0b\x32\x12.rollmesh.v1.Build\x12$\n\x07runtime\x18\x02 \x01(\x0b\x32\x13.rollmesh.v1.Plugin\x12\x0f\n\x07replica\x18\x03 \x01(\t\x12\x13\n\x0bserver_name\x18\x04 \x01(\t\"\x98\x01\n\x0bHookOutcome\x12\x1f\n\x04task\x18\x01 \x01(\x0b\x32\x11.rollmesh.v1.Task\x12\x11\n\tinfo_json\x18\x02 \x01(\t\x12\"\n\x06scores\x18\x03 \x03(\x0b\x32\x12.rollmesh.v1.Score\x12\x0f\n\x07\x66loored\x18\x04 \x01(\t\x12 \n\x05tools\x18\x05 \x03(\x0b\x32\x11.rollmesh.v1.Tool\"_\n\tIntercept\x12\r\n\x05reply\x18\x01 \x01(\r\x12\x0e\n\x06parent\x18\x02 \x01(\r\x12&\n\x08messages\x18\x03 \x03(\x0b\x32\x14.rollmesh.v1.Message\x12\x0b\n\x03new\x18\x04 \x03(\r\"?\n\x0bIntercepted\x12\x30\n\rinterventions\x18\x01 \x03(\x0b\x32\x19.rollmesh.v1.Intervention2]\n\x0eTasksetService\x12K\n\x08RunTasks\x12\x1c.rollmesh.v1.RunTasksRequest\x1a\x1d.rollmesh.v1.RunTasksResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollmesh/v1/taskset.proto\x12\x0brollmesh.v1\x1a\x15rollmesh/v1/job.proto\x1a\x19rollmesh/v1/runtime.proto\x1a\x16rollmesh/v1/task.proto\x1a\x17rollmesh/v1/trace.proto\"d\n\x0fRunTasksRequest\x12(\n\x05items\x18\x01 \x03(\x0b\x32\x19.rollmesh.v1.TasksetInput\x12\'\n\x08\x66ragment\x18\x02 \x01(\x0b\x32\x15.rollmesh.v1.Fragment\"\x96\x01\n\x10RunTasksResponse\x12)\n\x05items\x18\x01 \x03(\x0b\x32\x1a.rollmesh.v1.TasksetOutput\x12\'\n\x08\x66ragment\x18\x02 \x01(\x0b\x32\x15.rollmesh.v1.Fragment\x12\x15\n\rfree_capacity\x18\x03 \x01(\r\x12\x17\n\x0fstalled_seconds\x18\x04 \x01(\x01\"\xf9\x04\n\x0cTasksetInput\x12$\n\x03job\x18\x01 \x01(\x0b\x32\x17.rollmesh.v1.JobControl\x12\x30\n\x08\x64\x65scribe\x18\x02 \x01(\x0b\x32\x1c.rollmesh.v1.DescribeTasksetH\x00\x12\'\n\x05\x63heck\x18\x03 \x01(\x0b\x32\x16.rollmesh.v1.CheckRowsH\x00\x12(\n\x04list\x18\x04 \x01(\x0b\x32\x18.rollmesh.v1.OpenListingH\x00\x12\x0e\n\x04next\x18\x05 \x01(\rH\x00\x12\'\n\x05setup\x18\x06 \x01(\x0b\x32\x16.rollmesh.v1.SetupTaskH\x00\x12&\n\x08\x66inalize\x18\x07 \x01(\x0b\x32\x12.rollmesh.v1.TraceH\x00\x12\'\n\x05\x62uild\x18\x08 \x01(\x0b\x32\x16.rollmesh.v1.SendBuildH\x00\x12+\n\tintercept\x18\t \x01(\x0b\x32\x16.rollmesh.v1.InterceptH\x00\x12*\n\ttool_call\x18\n \x01(\x0b\x32\x15.rollmesh.v1.ToolCallH\x00\x12-\n\x0bjudge_reply\x18\x0b \x01(\x0b\x32\x16.rollmesh.v1.JudgeCallH\x00\x12&\n\x04play\x18\r \x01(\x0b\x32\x16.rollmesh.v1.SetupTaskH\x00\x12%\n\x06report\x18\x0e \x01(\x0b\x32\x13.rollmesh.v1.ReportH\x00\x12\x0f\n\x05solve\x18\x0f \x01(\x08H\x00\x12\"\n\x03pin\x18\x10 \x01(\x0b\x32\x13.rollmesh.v1.PluginH\x00\x12 \n\x04news\x18\x0c \x01(\x0b\x32\x12.rollmesh.v1.TraceB\x06\n\x04kind\"\x82\x04\n\rTasksetOutput\x12#\n\x03job\x18\x01 \x01(\x0b\x32\x16.rollmesh.v1.JobStatus\x12\x33\n\x0b\x64\x65scription\x18\x02 \x01(\x0b\x32\x1c.rollmesh.v1.DescribeTasksetH\x00\x12%\n\x04page\x18\x03 \x01(\x0b\x32\x15.rollmesh.v1.TaskPageH\x00\x12+\n\x07outcome\x18\x04 \x01(\x0b\x32\x18.rollmesh.v1.HookOutcomeH\x00\x12/\n\x0bintercepted\x18\x05 \x01(\x0b\x32\x18.rollmesh.v1.InterceptedH\x00\x12.\n\x0btool_result\x18\x06 \x01(\x0b\x32\x17.rollmesh.v1.ToolResultH\x00\x12,\n\njudge_call\x18\x07 \x01(\x0b\x32\x16.rollmesh.v1.JudgeCallH\x00\x12#\n\x05order\x18\x08 \x01(\x0b\x32\x12.rollmesh.v1.OrderH\x00\x12%\n\x06played\x18\t \x01(\x0b\x32\x13.rollmesh.v1.PlayedH\x00\x12(\n\x08solution\x18\n \x01(\x0b\x32\x14.rollmesh.v1.MessageH\x00\x12%\n\x06pinned\x18\x0b \x01(\x0b\x32\x13.rollmesh.v1.PluginH\x00\x12\x0f\n\x07overran\x18\x0c \x01(\x08\x42\x06\n\x04kind\"[\n\x0f\x44\x65scribeTaskset\x12$\n\x07taskset\x18\x01 \x01(\x0b\x32\x13.rollmesh.v1.Plugin\x12\"\n\x07plugged\x18\x02 \x03(\x0b\x32\x11.rollmesh.v1.Hook\"v\n\tCheckRows\x12$\n\x07taskset\x18\x01 \x01(\x0b\x32\x13.rollmesh.v1.Plugin\x12\x1f\n\x04rows\x18\x02 \x03(\x0b\x32\x11.rollmesh.v1.Task\x12\"\n\x07plugged\x18\x03 \x03(\x0b\x32\x11.rollmesh.v1.Hook\"\xb6\x01\n\x0bOpenListing\x12$\n\x07taskset\x18\x01 \x01(\x0b\x32\x13.rollmesh.v1.Plugin\x12!\n\x05split\x18\x02 \x01(\x0e\x32\x12.rollmesh.v1.Split\x12\x19\n\x0cshuffle_seed\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\x0e\n\x06offset\x18\x04 \x01(\x04\x12\"\n\x07plugged\x18\x05 \x03(\x0b\x32\x11.rollmesh.v1.HookB\x0f\n\r_shuffle_seed\",\n\x08TaskPage\x12 \n\x05tasks\x18\x01 \x03(\x0b\x32\x11.rollmesh.v1.Task\"\x87\x01\n\tSetupTask\x12\x1f\n\x04task\x18\x01 \x01(\x0b\x32\x11.rollmesh.v1.Task\x12%\n\x07sandbox\x18\x02 \x01(\x0b\x32\x14.rollmesh.v1.Sandbox\x12\x14\n\x0chook_seconds\x18\x03 \x01(\x01\x12\x0e\n\x06object\x18\x04 \x01(\x04\x12\x0c\n\x04seat\x18\x05 \x01(\t\"\xc0\x01\n\x05Order\x12\n\n\x02id\x18\x01 \x01(\x04\x12&\n\x04seat\x18\x02 \x01(\x0b\x32\x16.rollmesh.v1.SeatAgentH\x00\x12#\n\x03say\x18\x03 \x01(\x0b\x32\x14.rollmesh.v1.MessageH\x00\x12(\n\x04lend\x18\x04 \x01(\x0b\x32\x18.rollmesh.v1.LendSandboxH\x00\x12\r\n\x03\x65nd\x18\x05 \x01(\x08H\x00\x12\x0f\n\x07overran\x18\x06 \x01(\x08\x12\x0c\n\x04\x64ied\x18\x07 \x01(\x08\x42\x06\n\x04kind\"i\n\tSeatAgent\x12\x0c\n\x04seat\x18\x01 \x01(\t\x12\x1f\n\x04task\x18\x02 \x01(\x0b\x32\x11.rollmesh.v1.Task\x12\x0e\n\x06object\x18\x03 \x01(\x04\x12\x0f\n\x07sandbox\x18\x04 \x01(\x04\x12\x0c\n\x04talk\x18\x05 \x01(\x08\"D\n\x0bLendSandbox\x12\x1f\n\x04task\x18\x01 \x01(\x0b\x32\x11.rollmesh.v1.Task\x12\x14\n\x0c\x61rtifacts_of\x18\x02 \x01(\r\"\x9e\x01\n\x06Report\x12\n\n\x02id\x18\x01 \x01(\x04\x12%\n\x07sandbox\x18\x02 \x01(\x0b\x32\x14.rollmesh.v1.Sandbox\x12 \n\x04news\x18\x03 \x01(\x0b\x32\x12.rollmesh.v1.Trace\x12\x12\n\x05reply\x18\x04 \x01(\tH\x00\x88\x01\x01\x12!\n\x05trace\x18\x05 \x01(\x0b\x32\x12.rollmesh.v1.TraceB\x08\n\x06_reply\"^\n\x06Played\x12\x1f\n\x04task\x18\x01 \x01(\x0b\x32\x11.rollmesh.v1.Task\x12\"\n\x06traces\x18\x02 \x03(\x0b\x32\x12.rollmesh.v1.Trace\x12\x0f\n\x07\x66loored\x18\x03 \x01(\t\"z\n\tSendBuild\x12!\n\x05\x62uild\x18\x01 \x01(\x0b\x32\x12.rollmesh.v1.Build\x12$\n\x07runtime\x18\x02 \x01(\x0b\x32\x13.rollmesh.v1.Plugin\x12\x0f\n\x07replica\x18\x03 \x01(\t\x12\x13\n\x0bserver_name\x18\x04 \x01(\t\"\x98\x01\n\x0bHookOutcome\x12\x1f\n\x04task\x18\x01 \x01(\x0b\x32\x11.rollmesh.v1.Task\x12\x11\n\tinfo_json\x18\x02 \x01(\t\x12\"\n\x06scores\x18\x03 \x03(\x0b\x32\x12.rollmesh.v1.Score\x12\x0f\n\x07\x66loored\x18\x04 \x01(\t\x12 \n\x05tools\x18\x05 \x03(\x0b\x32\x11.rollmesh.v1.Tool\"_\n\tIntercept\x12\r\n\x05reply\x18\x01 \x01(\r\x12\x0e\n\x06parent\x18\x02 \x01(\r\x12&\n\x08messages\x18\x03 \x03(\x0b\x32\x14.rollmesh.v1.Message\x12\x0b\n\x03new\x18\x04 \x03(\r\"?\n\x0bIntercepted\x12\x30\n\rinterventions\x18\x01 \x03(\x0b\x32\x19.rollmesh.v1.Intervention2]\n\x0eTasksetService\x12K\n\x08RunTasks\x12\x1c.rollmesh.v1.RunTasksRequest\x1a\x1d.rollmesh.v1.RunTasksResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,35 +32,35 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_TASKSETINPUT']._serialized_start=397
   _globals['_TASKSETINPUT']._serialized_end=1030
   _globals['_TASKSETOUTPUT']._serialized_start=1033
-  _globals['_TASKSETOUTPUT']._serialized_end=1530
-  _globals['_DESCRIBETASKSET']._serialized_start=1532
-  _globals['_DESCRIBETASKSET']._serialized_end=1623
-  _globals['_CHECKROWS']._serialized_start=1625
-  _globals['_CHECKROWS']._serialized_end=1743
-  _globals['_OPENLISTING']._serialized_start=1746
-  _globals['_OPENLISTING']._serialized_end=1928
-  _globals['_TASKPAGE']._serialized_start=1930
-  _globals['_TASKPAGE']._serialized_end=1974
-  _globals['_SETUPTASK']._serialized_start=1977
-  _globals['_SETUPTASK']._serialized_end=2112
-  _globals['_ORDER']._serialized_start=2115
-  _globals['_ORDER']._serialized_end=2307
-  _globals['_SEATAGENT']._serialized_start=2309
-  _globals['_SEATAGENT']._serialized_end=2414
-  _globals['_LENDSANDBOX']._serialized_start=2416
-  _globals['_LENDSANDBOX']._serialized_end=2484
-  _globals['_REPORT']._serialized_start=2487
-  _globals['_REPORT']._serialized_end=2645
-  _globals['_PLAYED']._serialized_start=2647
-  _globals['_PLAYED']._serialized_end=2741
-  _globals['_SENDBUILD']._serialized_start=2743
-  _globals['_SENDBUILD']._serialized_end=2865
-  _globals['_HOOKOUTCOME']._serialized_start=2868
-  _globals['_HOOKOUTCOME']._serialized_end=3020
-  _globals['_INTERCEPT']._serialized_start=3022
-  _globals['_INTERCEPT']._serialized_end=3117
-  _globals['_INTERCEPTED']._serialized_start=3119
-  _globals['_INTERCEPTED']._serialized_end=3182
-  _globals['_TASKSETSERVICE']._serialized_start=3184
-  _globals['_TASKSETSERVICE']._serialized_end=3277
+  _globals['_TASKSETOUTPUT']._serialized_end=1547
+  _globals['_DESCRIBETASKSET']._serialized_start=1549
+  _globals['_DESCRIBETASKSET']._serialized_end=1640
+  _globals['_CHECKROWS']._serialized_start=1642
+  _globals['_CHECKROWS']._serialized_end=1760
+  _globals['_OPENLISTING']._serialized_start=1763
+  _globals['_OPENLISTING']._serialized_end=1945
+  _globals['_TASKPAGE']._serialized_start=1947
+  _globals['_TASKPAGE']._serialized_end=1991
+  _globals['_SETUPTASK']._serialized_start=1994
+  _globals['_SETUPTASK']._serialized_end=2129
+  _globals['_ORDER']._serialized_start=2132
+  _globals['_ORDER']._serialized_end=2324
+  _globals['_SEATAGENT']._serialized_start=2326
+  _globals['_SEATAGENT']._serialized_end=2431
+  _globals['_LENDSANDBOX']._serialized_start=2433
+  _globals['_LENDSANDBOX']._serialized_end=2501
+  _globals['_REPORT']._serialized_start=2504
+  _globals['_REPORT']._serialized_end=2662
+  _globals['_PLAYED']._serialized_start=2664
+  _globals['_PLAYED']._serialized_end=2758
+  _globals['_SENDBUILD']._serialized_start=2760
+  _globals['_SENDBUILD']._serialized_end=2882
+  _globals['_HOOKOUTCOME']._serialized_start=2885
+  _globals['_HOOKOUTCOME']._serialized_end=3037
+  _globals['_INTERCEPT']._serialized_start=3039
+  _globals['_INTERCEPT']._serialized_end=3134
+  _globals['_INTERCEPTED']._serialized_start=3136
+  _globals['_INTERCEPTED']._serialized_end=3199
+  _globals['_TASKSETSERVICE']._serialized_start=3201
+  _globals['_TASKSETSERVICE']._serialized_end=3294
 # @@protoc_insertion_point(module_scope)

@@ -66,7 +66,7 @@ class TasksetInput(_message.Message):
     def __init__(self, job: _Optional[_Union[_job_pb2.JobControl, _Mapping]] = ..., describe: _Optional[_Union[DescribeTaskset, _Mapping]] = ..., check: _Optional[_Union[CheckRows, _Mapping]] = ..., list: _Optional[_Union[OpenListing, _Mapping]] = ..., next: _Optional[int] = ..., setup: _Optional[_Union[SetupTask, _Mapping]] = ..., finalize: _Optional[_Union[_trace_pb2.Trace, _Mapping]] = ..., build: _Optional[_Union[SendBuild, _Mapping]] = ..., intercept: _Optional[_Union[Intercept, _Mapping]] = ..., tool_call: _Optional[_Union[_trace_pb2.ToolCall, _Mapping]] = ..., judge_reply: _Optional[_Union[_trace_pb2.JudgeCall, _Mapping]] = ..., play: _Optional[_Union[SetupTask, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., solve: bool = ..., pin: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., news: _Optional[_Union[_trace_pb2.Trace, _Mapping]] = ...) -> None: ...
 
 class TasksetOutput(_message.Message):
-    __slots__ = ("job", "description", "page", "outcome", "intercepted", "tool_result", "judge_call", "order", "played", "solution", "pinned")
+    __slots__ = ("job", "description", "page", "outcome", "intercepted", "tool_result", "judge_call", "order", "played", "solution", "pinned", "overran")
     JOB_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     PAGE_FIELD_NUMBER: _ClassVar[int]
@@ -78,6 +78,7 @@ class TasksetOutput(_message.Message):
     PLAYED_FIELD_NUMBER: _ClassVar[int]
     SOLUTION_FIELD_NUMBER: _ClassVar[int]
     PINNED_FIELD_NUMBER: _ClassVar[int]
+    OVERRAN_FIELD_NUMBER: _ClassVar[int]
     job: _job_pb2.JobStatus
     description: DescribeTaskset
     page: TaskPage
@@ -89,7 +90,8 @@ class TasksetOutput(_message.Message):
     played: Played
     solution: _trace_pb2.Message
     pinned: _task_pb2.Plugin
-    def __init__(self, job: _Optional[_Union[_job_pb2.JobStatus, _Mapping]] = ..., description: _Optional[_Union[DescribeTaskset, _Mapping]] = ..., page: _Optional[_Union[TaskPage, _Mapping]] = ..., outcome: _Optional[_Union[HookOutcome, _Mapping]] = ..., intercepted: _Optional[_Union[Intercepted, _Mapping]] = ..., tool_result: _Optional[_Union[_trace_pb2.ToolResult, _Mapping]] = ..., judge_call: _Optional[_Union[_trace_pb2.JudgeCall, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., played: _Optional[_Union[Played, _Mapping]] = ..., solution: _Optional[_Union[_trace_pb2.Message, _Mapping]] = ..., pinned: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ...) -> None: ...
+    overran: bool
+    def __init__(self, job: _Optional[_Union[_job_pb2.JobStatus, _Mapping]] = ..., description: _Optional[_Union[DescribeTaskset, _Mapping]] = ..., page: _Optional[_Union[TaskPage, _Mapping]] = ..., outcome: _Optional[_Union[HookOutcome, _Mapping]] = ..., intercepted: _Optional[_Union[Intercepted, _Mapping]] = ..., tool_result: _Optional[_Union[_trace_pb2.ToolResult, _Mapping]] = ..., judge_call: _Optional[_Union[_trace_pb2.JudgeCall, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., played: _Optional[_Union[Played, _Mapping]] = ..., solution: _Optional[_Union[_trace_pb2.Message, _Mapping]] = ..., pinned: _Optional[_Union[_task_pb2.Plugin, _Mapping]] = ..., overran: bool = ...) -> None: ...
 
 class DescribeTaskset(_message.Message):
     __slots__ = ("taskset", "plugged")

@@ -24,6 +24,7 @@ class WorkerProcess(asyncio.Protocol):
         self._transport: asyncio.Transport | None = None
         self._pid: int | None = None
         self._killed = False
+        self._cpu_times: list[bytes] = []
         self._closed = asyncio.Event()
 
     async def run(self, environment: Path | None, *arguments: str) -> str:
@@ -65,6 +66,15 @@ class WorkerProcess(asyncio.Protocol):
         if self._pid is not None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._pid, signal.SIGKILL)
+
+    def has_computed(self) -> bool:
+        """Since this was last asked. Where the system does not say, it is taken to have."""
+        try:
+            stat = Path(f"/proc/{self._pid}/stat").read_bytes()
+        except OSError:
+            return True
+        before, self._cpu_times = self._cpu_times, stat.rpartition(b")")[2].split()[11:13]
+        return self._cpu_times != before
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._transport = transport

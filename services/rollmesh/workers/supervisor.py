@@ -87,6 +87,13 @@ class Worker:
     retired: bool = False
     last_job_ended_at: float = field(default_factory=time.monotonic)
 
+    def is_stalled(self) -> bool:
+        """One that is busy with its only job keeps no other waiting. One that stands still does."""
+        is_silent = bool(self.jobs) and self.silent_seconds > 2 * wire.BEAT_SECONDS
+        if self.placement is Placement.EXCLUSIVE:
+            return is_silent and self.ready and not self.process.has_computed()
+        return is_silent and self.placement is Placement.SHARED
+
 
 class Supervisor:
     def __init__(self, module: str, pool: Pool) -> None:
@@ -116,7 +123,7 @@ class Supervisor:
                 await asyncio.sleep(TICK_SECONDS)
                 for worker in self._workers[:]:
                     self._count_down(worker)
-                if any(worker.silent_seconds > 2 * wire.BEAT_SECONDS for worker in self._sharing()):
+                if any(worker.is_stalled() for worker in self._workers):
                     self.stalled_seconds += TICK_SECONDS
                 self._grow_or_shrink()
 
