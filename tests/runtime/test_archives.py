@@ -60,3 +60,48 @@ def test_an_archive_that_is_cut_short_is_refused(tmp_path):
     archives.pack(str(tmp_path), "file", whole := io.BytesIO())
     with pytest.raises(OSError, match="Not a whole tar archive"):
         archives.copy_harmless(io.BytesIO(whole.getvalue()[:3000]), "file", io.BytesIO())
+
+
+def header(name="top/a", kind=tarfile.REGTYPE, **fields):
+    member = tarfile.TarInfo(name)
+    for field, value in {"type": kind, **fields}.items():
+        setattr(member, field, value)
+    return member.tobuf(tarfile.PAX_FORMAT if "pax_headers" in fields else tarfile.GNU_FORMAT)
+
+
+TOP = header("top", tarfile.DIRTYPE)
+DAMAGED = {
+    "cut between members": header(),
+    "cut in a header": header()[:100],
+    "a wrong checksum": b"x" + header()[1:] + archives.EMPTY,
+    "an exabyte that is not there": header("elsewhere", size=2**60) + archives.EMPTY,
+    "a negative size": header(size=-1) + archives.EMPTY,
+    "a NUL in a name": header(pax_headers={"path": "top/\0"}) + archives.EMPTY,
+    "a huge header": header(pax_headers={"comment": "1" * 20_000}) + archives.EMPTY,
+    "long names without end": header(kind=tarfile.GNUTYPE_LONGNAME) * 2000 + archives.EMPTY,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGED)
+def test_a_damaged_archive_is_never_taken_for_a_shorter_one(damage):
+    with pytest.raises(OSError, match="Not a whole tar archive"):
+        archives.copy_harmless(io.BytesIO(TOP + DAMAGED[damage]), "top", io.BytesIO())
+
+
+def test_a_sparse_file_is_not_unpacked(tmp_path):
+    sparse = header(pax_headers={"GNU.sparse.map": "0,0", "GNU.sparse.realsize": "1000000"})
+    with pytest.raises(OSError, match="is a sparse file"):
+        archives.unpack(io.BytesIO(sparse + archives.EMPTY), str(tmp_path))
+
+
+def test_a_link_to_nothing_is_not_kept():
+    archive = io.BytesIO(TOP + header(kind=tarfile.SYMTYPE) + archives.EMPTY)
+    assert archives.copy_harmless(archive, "top", io.BytesIO()) == ["top/a"]
+
+
+def test_each_folder_of_a_deep_tree_is_looked_at_once(tmp_path, monkeypatch):
+    chain = b"".join(header("a/" * depth, tarfile.DIRTYPE) for depth in range(1, 51))
+    looks, make = [], archives._make_folder
+    monkeypatch.setattr(archives, "_make_folder", lambda path: looks.append(make(path)))
+    archives.unpack(io.BytesIO(chain + archives.EMPTY), str(tmp_path))
+    assert (tmp_path / ("a/" * 50)).is_dir() and len(looks) == 51

@@ -8,12 +8,16 @@ import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
-from typing import IO, BinaryIO
+from typing import IO, BinaryIO, Self, cast
 
 from . import files, folders
 
 MAX_MEMBERS = 1_000_000
+MAX_HEADER_BYTES = 16 << 10
+"""Of one member's long name or attributes, which tarfile reads whole and parses slowly."""
 EMPTY = bytes(tarfile.RECORDSIZE)
+
+_LONG_HEADERS = (b"L", b"K", b"x", b"g", b"X")  # GNU's long names, and the kinds of pax header
 
 
 def pack(folder: str, name: str, out: BinaryIO) -> None:
@@ -33,12 +37,15 @@ def unpack(source: BinaryIO, folder: str, remove: str = "") -> None:
     """Nothing is written outside the folder, whatever links it or the archive holds."""
     top = Path(folder)
     _clear_the_way(top, remove)
+    made: tuple[str, ...] = ()  # the last member's folders, which need no second look
     with _reading(source) as tar:
         for member in _members(tar):
             if not (parts := _parts(member.name)):
                 continue
-            path = top
-            for part in parts if member.isdir() else parts[:-1]:
+            needed = parts if member.isdir() else parts[:-1]
+            shared = len(os.path.commonprefix([made, needed]))  # noqa: RUF071 (of names)
+            path, made = top.joinpath(*needed[:shared]), needed
+            for part in needed[shared:]:
                 path /= part
                 if path.is_symlink():
                     path.unlink()
@@ -107,7 +114,8 @@ def _stays_within(target: str, depth: int) -> bool:
     """A `..` after a name could climb out of wherever another link leads."""
     path = PurePosixPath(target)
     climbs = path.parts.count("..")
-    return not path.is_absolute() and climbs <= depth and ".." not in path.parts[climbs:]
+    is_relative = target[:1] not in ("", "/")
+    return is_relative and climbs <= depth and ".." not in path.parts[climbs:]
 
 
 def _add(tar: tarfile.TarFile, path: str, name: str) -> list[str]:
@@ -131,6 +139,8 @@ def _add(tar: tarfile.TarFile, path: str, name: str) -> list[str]:
 def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> None:
     if member.islnk():
         raise OSError(errno.EINVAL, f"{member.name} is a hard link; use tar --hard-dereference")
+    if member.issparse():  # a few bytes of it could fill the disk
+        raise OSError(errno.EINVAL, f"{member.name} is a sparse file; use tar without --sparse")
     folders.remove(path)
     if member.issym():
         path.symlink_to(member.linkname)
@@ -163,6 +173,8 @@ def _members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
     for count, member in enumerate(iter(tar.next, None)):
         if count == MAX_MEMBERS:
             raise OSError(errno.EFBIG, f"An archive may hold {MAX_MEMBERS:,} names")
+        if member.size < 0 or "\0" in member.name + member.linkname:
+            raise tarfile.ReadError(f"no file can be as {member.name!r:.80} is said to be")
         _forget(tar)
         yield member
 
@@ -172,12 +184,44 @@ def _forget(tar: tarfile.TarFile) -> None:
     tar.members.clear()  # type: ignore[attr-defined]
 
 
+class _StrictHeader(tarfile.TarInfo):
+    @classmethod
+    def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(tar)
+        except tarfile.InvalidHeaderError as error:  # type: ignore[attr-defined]
+            raise tarfile.ReadError(error) from None  # tarfile would take it for the end
+
+    def _proc_member(self, tar: tarfile.TarFile) -> tarfile.TarInfo:
+        if self.type in _LONG_HEADERS and not 0 <= self.size <= MAX_HEADER_BYTES:
+            raise tarfile.ReadError(f"a header may take {MAX_HEADER_BYTES >> 10} KiB")
+        return super()._proc_member(tar)  # type: ignore[misc, no-any-return]
+
+
+class _Unfinished:
+    """tarfile stops reading at an archive's end mark, so the source must not end before that.
+
+    Left alone, it would return a part of the members, or skip absent data for ever.
+    """
+
+    def __init__(self, source: BinaryIO) -> None:
+        self._source = source
+
+    def read(self, size: int) -> bytes:
+        if data := self._source.read(size):
+            return data
+        raise tarfile.ReadError("it is cut short")
+
+
 @contextmanager
 def _reading(source: BinaryIO) -> Iterator[tarfile.TarFile]:
+    stream = cast(BinaryIO, _Unfinished(source))
     try:
-        with tarfile.open(mode="r|", fileobj=source, bufsize=64 << 10) as tar:
+        with tarfile.open(
+            mode="r|", fileobj=stream, bufsize=64 << 10, tarinfo=_StrictHeader
+        ) as tar:
             yield tar
-    except (tarfile.TarError, ValueError, OverflowError) as error:
+    except (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError) as error:
         raise OSError(errno.EINVAL, f"Not a whole tar archive ({error})") from None
 
 
