@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import tarfile
+import zlib
 from hashlib import sha256
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -88,6 +89,8 @@ def server(repository, tmp_path, monkeypatch):
                 return datasets
             case ["rpc", "get_dataset"]:
                 return next(each for each in datasets if each["version"] == given["p_version"])
+            case ["object", "packages", _] if (tmp_path / "package").exists():
+                return (tmp_path / "package").read_bytes()
             case ["object", "packages", name]:
                 with tarfile.open(fileobj=(out := io.BytesIO()), mode="w:gz") as tar:
                     tar.add(write(tmp_path / name, task(instruction=name)), ".")
@@ -176,6 +179,15 @@ def test_a_hub_package_is_listed_in_pages_and_each_task_downloaded_once(server, 
     assert prompts("org/one") == {"org/one": "one"}
     downloads = [path for _, path, _, _ in server[1] if "storage" in path]
     assert len(downloads) == len(set(downloads)) == 3
+
+
+def test_a_package_whose_compression_is_damaged(tmp_path):
+    member, packer = tarfile.TarInfo("large"), zlib.compressobj(wbits=31)
+    member.size = 1 << 20
+    start = packer.compress(member.tobuf() + bytes(1 << 19)) + packer.flush(zlib.Z_FULL_FLUSH)
+    (tmp_path / "package").write_bytes(start + b"\xff" * 9)
+    with pytest.raises(InputError, match=r"Cannot fetch .* invalid block type"):
+        prompts("org/one")
 
 
 def test_a_dataset_toml_pins_packages(tmp_path):

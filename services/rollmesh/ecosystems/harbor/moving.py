@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import fnmatch
-import itertools
 import tarfile
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -86,7 +85,7 @@ def _blaming_the_policy(what: str) -> Iterator[None]:
 
 def _sift(raw: BinaryIO, name: str, exclude: Sequence[str], out: BinaryIO) -> None:
     """What is left is root's, so it is opened to a verifier who is someone else."""
-    top = len(PurePosixPath(name).parts)
+    top, excluded = len(PurePosixPath(name).parts), set[tuple[str, ...]]()
     with tempfile.TemporaryFile() as harmless:
         raw.seek(0)
         archives.copy_harmless(raw, name, harmless)
@@ -94,17 +93,14 @@ def _sift(raw: BinaryIO, name: str, exclude: Sequence[str], out: BinaryIO) -> No
         with tarfile.open(fileobj=harmless) as tar, tarfile.open(fileobj=out, mode="w") as kept:
             for member in tar:
                 below = PurePosixPath(member.name).parts[top:]
-                if not _is_excluded(below, exclude):
+                if below[:-1] in excluded or _is_excluded(below, exclude):
+                    excluded.add(below)
+                else:
                     member.mode |= (0o755 if below else 0o777) if member.isdir() else 0o644
                     kept.addfile(member, tar.extractfile(member) if member.isreg() else None)
 
 
 def _is_excluded(parts: Sequence[str], patterns: Sequence[str]) -> bool:
-    """As `tar --exclude` has it: a pattern may match any run of a path's names."""
-    parts = (".", *parts)
-    return any(
-        fnmatch.fnmatchcase("/".join(parts[start:end]), pattern)
-        for pattern in patterns
-        for start, end in itertools.combinations(range(len(parts) + 1), 2)
-        if end > 1
-    )
+    """As `tar --exclude` has it: a pattern may match from any of a path's names to its end."""
+    path = "/".join(("", ".", *parts))
+    return bool(parts) and any(fnmatch.fnmatchcase(path, f"*/{each}") for each in patterns)

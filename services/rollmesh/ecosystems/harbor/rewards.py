@@ -22,6 +22,7 @@ def parse(name: str, data: bytes) -> Rewards:
         table = json.loads(text) if name.endswith(".json") else {USUAL_KEY: float(text)}
         is_flat = isinstance(table, dict) and 0 < len(table) <= MAX_KEYS
         if is_flat and all(math.isfinite(value) for value in table.values()):
+            "".join(table).encode()  # refuses lone surrogates
             return {key: float(value) for key, value in table.items()}
     except (ValueError, TypeError, OverflowError, RecursionError):
         pass
