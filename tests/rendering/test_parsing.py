@@ -61,6 +61,24 @@ def test_a_cut_off_call_is_never_run_with_part_of_its_arguments():
     assert (call.name, call.arguments) == ("bash", text)
 
 
+def test_calls_that_open_a_string_without_end_take_linear_time():
+    """In quadratic time, this would pass the limit on a test."""
+    assert len(parse('<tool_call>{\\"</tool_call>' * 100_000).tool_calls) == 100_000
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "<function=bash>\n<parameter=command>\n{}\n</parameter>\n</function>",
+        "bash<arg_key>command</arg_key><arg_value>{}</arg_value>",
+    ],
+)
+def test_a_bare_value_may_hold_its_own_closing_tag(form):
+    command = "echo '<parameter>1</parameter>\n</arg_value>' > web.xml"
+    (call,) = parse(f"<tool_call>{form.format(command)}</tool_call>").tool_calls
+    assert json.loads(call.arguments) == {"command": command}
+
+
 def value_of(written, schema):
     tools = [pb.Tool(name="f", parameters_json=json.dumps(schema))]
     text = f"<tool_call><function=f><parameter=x>{written}</parameter></function></tool_call>"
@@ -80,6 +98,10 @@ def value_of(written, schema):
 )
 def test_a_bare_value_is_text_unless_its_schema_rules_that_out(schema, value):
     assert value_of("7", {"properties": {"x": schema}}) == value
+
+
+def test_a_bare_value_is_never_cut_to_the_part_that_has_its_type():
+    assert value_of('7, "y": 8', {"properties": {"x": {"type": "integer"}}}) == '7, "y": 8'
 
 
 odd_schemas = st.recursive(

@@ -11,9 +11,10 @@ from rollmesh.core.messages import parse_arguments
 _CALL, _CALL_END = "<tool_call>", "</tool_call>"
 _JSON_NAME = re.compile(r'"name"\s*:\s*"([^"\\]{1,200})"')
 _FUNCTION = re.compile(r"<function=([^>\n]{1,200})>")
-_PARAMETER = re.compile(r"([^>\n]{1,200})>\n?(.*?)\n?</parameter>", re.DOTALL)
+# A value lasts until its last closing tag, since it may be XML that has the same one.
+_PARAMETER = re.compile(r"([^>\n]{1,200})>\n?(.*?)\n?</parameter>(?!.*?</parameter>)", re.DOTALL)
 _BARE_NAME = re.compile(r"([\w.-]{1,200})\s*(?:<arg_key>|\Z)")
-_ARG = re.compile(r"([^<\n]{1,200})</arg_key>\s*<arg_value>(.*?)</arg_value>", re.DOTALL)
+_ARG = re.compile(r"([^<\n]{1,200})</arg_key>\s*<arg_value>(.*)</arg_value>", re.DOTALL)
 
 
 def parse_reply(text: str, tools: Sequence[pb.Tool], *, thinking: bool) -> pb.Message:
@@ -47,7 +48,7 @@ def _split(text: str) -> Iterator[tuple[str, bool]]:
     yield text[position:], False
 
 
-_JSON_OBJECT = re.compile(r'\s*+\{(?:[^"<]++|"(?:[^"\\\n]++|\\.)*+")*+(?=</tool_call>)')
+_JSON_OBJECT = re.compile(r'\s*+\{(?:[^"<\\]++|"(?:[^"\\\n]++|\\.)*+")*+(?=</tool_call>)')
 
 
 def _end_of_json(text: str, start: int) -> int:
@@ -95,8 +96,9 @@ def _typed(text: str, schema: Any) -> Any:
         return text
     try:
         spelled = text.strip().lower() if text.strip() in ("True", "False") else text
+        json.loads(spelled)  # or `1, "x": 2` would pass for 1
         return parse_arguments(f'{{"value": {spelled}}}')["value"]
-    except ValueError:
+    except (ValueError, RecursionError):
         return text
 
 

@@ -13,7 +13,7 @@ from rollmesh.core.messages import parse_arguments
 
 # "invalid_json" is also said of a bare value that was kept as text.
 _READABLE = ("ok", "invalid_json", "unknown_tool")
-_LLAMA_CALL = re.compile(r'\s*(?:<\|python_tag\|>)?\s*(\{\s*"(?:name|type)".*)', re.DOTALL)
+_LLAMA_CALL = re.compile(r'\s*+(?:<\|python_tag\|>)?\s*+(\{\s*"(?:name|type)".*)', re.DOTALL)
 
 
 class Reader:
