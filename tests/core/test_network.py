@@ -96,6 +96,7 @@ def test_only_the_exact_name_localhost_reaches_loopback():
     [
         *("127.1", "2130706433", "0x7f000001", "0X7F.1", "0177.0.0.1", "127.0.0.0x1", "fe80::1%lo"),
         *("", ".", "a..b", "a.test..", "a b", "a\r\nb", "a.test\n", "a\0.test", "\udc80"),
+        "2001:db8::1\uff05x",
         *("a" * 64, "a." * 127 + "a"),
     ],
 )

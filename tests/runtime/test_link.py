@@ -47,6 +47,13 @@ async def test_a_connection_to_a_port_that_nobody_opened_is_closed(ends):
     assert not link.channels
 
 
+async def test_a_guest_cannot_take_the_number_of_our_next_channel(ends):
+    link, reader, writer = ends
+    link.listeners[80] = lambda channel: channel.finish()
+    writer.write(wire.pack(wire.ACCEPTED, 2, wire.NUMBER.pack(80)))
+    assert await reader.read(100) == wire.pack(wire.CLOSE, 2)
+
+
 async def test_a_guest_that_grants_room_but_never_reads_holds_the_writer_up(ends):
     link, _, writer = ends
     channel = link.open(wire.START)

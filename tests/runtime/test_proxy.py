@@ -442,6 +442,14 @@ async def test_a_malformed_body_ends_the_connection(world):
 
 
 @in_world
+async def test_a_chunk_that_is_longer_than_it_says_ends_the_connection(world):
+    port, got = await world.recorder(b"")
+    head = f"PUT http://a.test:{port} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
+    reader, _ = await world.send(head + "1\r\na<>0\r\n\r\n")
+    assert await reader.read() == b"" and b"<>" not in await got
+
+
+@in_world
 async def test_a_head_is_limited_in_size_and_time(world):
     start = "GET http://b.test/ HTTP/1.1\r\n" + "A: b\r\n" * 1000 + "B: "
     for size, status in [(65536, b"403"), (65537, b"400")]:

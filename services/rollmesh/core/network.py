@@ -125,9 +125,11 @@ def split_port(text: str) -> tuple[str, int | None]:
 
 def parse_host(text: str) -> Host:
     """The one spelling of an address or a name that rules are matched to. Raises ValueError."""
-    if len(text) > MAX_NAME_CHARS + 1 or "%" in text:
+    if len(text) > MAX_NAME_CHARS + 1:
         raise ValueError("not a host")
     name = text.encode("idna").decode().lower().removesuffix(".")
+    if "%" in name:  # IDNA makes one of other characters, and an IPv6 address would keep it
+        raise ValueError("not a host")
     match = _NAME.fullmatch(name)
     # A resolver would take 127.1, 0x7f000001 or 2130706433 for an address, so they are not names.
     if match and not _NUMBER.fullmatch(match["last"]) and len(name) <= MAX_NAME_CHARS:

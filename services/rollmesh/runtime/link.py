@@ -155,7 +155,8 @@ class Link(asyncio.Protocol):
         return channel
 
     def _accept(self, id: int, port: int) -> None:
-        if id in self.channels or port not in self.listeners or len(self.channels) > _MAX_CHANNELS:
+        is_free = id % 2 and id not in self.channels  # the even ones are ours to give
+        if not is_free or port not in self.listeners or len(self.channels) > _MAX_CHANNELS:
             self.send(wire.CLOSE, id)
         else:
             self.listeners[port](self._add(id))

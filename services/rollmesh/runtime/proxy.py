@@ -259,8 +259,11 @@ class _Reader:
     async def chunked(self) -> AsyncIterator[bytes]:
         while size := int(_match(_CHUNK_LINE, _bare(await self._line(MAX_HEAD_BYTES)))[1], 16):
             yield b"%x\r\n" % size
-            async for data in self.exactly(size + 2):  # with the line's end
+            async for data in self.exactly(size):
                 yield data
+            if await self._line(2) != b"\r\n":
+                raise ValueError("a chunk is longer than it says")
+            yield b"\r\n"
             await asyncio.sleep(0)  # a flood of tiny chunks must not hold up other sandboxes
         yield _join(b"0", *await self._headers(MAX_HEAD_BYTES))
 
