@@ -262,6 +262,12 @@ async def test_the_rules_after_setup_hold(episode):
     assert ".bat" not in await episode.whole_patch(without=[*ignored, ".venv/.gitignore"])
 
 
+async def test_an_attribute_with_an_escape_that_git_does_not_know(episode):
+    await episode.start(r"""printf '%s\n' '"C:\users\x" -diff' > src/.gitattributes""")
+    episode.sh("echo new > src/new")
+    assert "+new" in await episode.whole_patch()
+
+
 def test_rewritten_ignore_rules_match_what_git_matches(tmp_path):
     rules = {
         ".gitignore": "*.o\n/top\n",

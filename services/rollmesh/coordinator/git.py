@@ -23,7 +23,9 @@ _NO_SETTINGS = {
 # With these, git leaves a file out and still exits with 0.
 _SKIPPED = re.compile(rb"Permission denied|File name too long|Ignoring path")
 _CACHES = [b"__pycache__/", b".pytest_cache/", b".mypy_cache/", b".ruff_cache/"]
-_ATTRIBUTE_LINE = re.compile(rb'\s*("(?:[^"\\]|\\.)*"|[^#\s]\S*)(.*)')
+# With any other escape, git takes the quotes as part of the name.
+_QUOTED = re.compile(rb'"(?:[^"\\]|\\[abfnrtv"\\]|\\[0-3][0-7]{2})*+"')
+_ATTRIBUTE_LINE = re.compile(rb"\s*(%b|[^#\s]\S*)(.*)" % _QUOTED.pattern)
 
 
 class NoPatch(Exception):
@@ -168,7 +170,7 @@ def binary_rule(path: bytes) -> bytes:
 
 
 def _unquote(name: bytes) -> bytes:
-    if len(name) < 2 or not name[:1] == name[-1:] == b'"':
+    if not _QUOTED.fullmatch(name):
         return name
     return name[1:-1].decode("unicode_escape").encode("latin-1")
 
