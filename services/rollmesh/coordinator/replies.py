@@ -1,7 +1,7 @@
 """A token engine's reply: making sure that it can be trained on, and joining its pieces."""
 
 import itertools
-import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 from rollmesh import v1 as pb
@@ -10,6 +10,7 @@ from rollmesh.coordinator.images import expand
 from rollmesh.core import tensors
 
 MAX_SEED = 2**31  # every server takes seeds below it
+_LOWEST_LOGPROB = -3.4028235e38  # they are stored in 32 bits
 
 
 def accept(reply: Reply, request: Request) -> None:
@@ -18,6 +19,7 @@ def accept(reply: Reply, request: Request) -> None:
         raise Transient("The server aborted the request before its first token.")
     _check_tokens(reply)
     if request.prompt.images:
+        check_ids(reply.expansion.ids if reply.expansion else ())
         expand(request.prompt, request.tail_ids, reply.expansion)
     sent = request.prompt.length + len(request.sampled)
     if reply.usage.prompt_tokens not in (0, sent):
@@ -34,15 +36,19 @@ def accept(reply: Reply, request: Request) -> None:
         _check_experts(reply.experts, sent + len(reply.ids) - 1 - request.experts_from)
 
 
+def check_ids(ids: Iterable[object]) -> None:
+    if not all(type(id) is int and 0 <= id < 2**32 for id in ids):
+        raise BadReply("The reply has a token id that is not a whole number from 0 up.")
+
+
 def _check_tokens(reply: Reply) -> None:
     ids, logprobs, kept = reply.ids, reply.logprobs, reply.kept
     if not ids or not reply.finish_reason:
         raise BadReply("The reply has no tokens, or no finish reason.")
     if len(logprobs) != len(ids):
         raise BadReply(f"The reply has {len(ids)} token ids but {len(logprobs)} logprobs.")
-    if not all(type(id) is int and 0 <= id < 2**32 for id in ids):
-        raise BadReply("The reply has a token id that is not a whole number from 0 up.")
-    if not all(isinstance(value, int | float) and -math.inf < value < 1e-3 for value in logprobs):
+    check_ids(ids)
+    if not all(type(p) in (float, int) and _LOWEST_LOGPROB <= p < 1e-3 for p in logprobs):
         raise BadReply("The reply has a logprob that is missing, infinite or above 0.")
     if kept and (len(kept.sizes), sum(kept.sizes)) != (len(ids), len(kept.token_ids)):
         raise BadReply("The reply does not have one kept set for each token.")

@@ -52,7 +52,7 @@ def from_flat(text: str, rows: int, layers: int, choices: int) -> pb.Tensor:
 def _decoding() -> Iterator[None]:
     try:
         yield
-    except (LookupError, TypeError, ValueError, MemoryError) as error:
+    except Exception as error:  # NumPy lets the errors of Python's own parser through
         raise BadReply(f"The routed experts cannot be read: {error}.") from None
 
 

@@ -24,8 +24,10 @@ from rollmesh.coordinator.engines.base import (
 )
 from rollmesh.core.errors import InputError
 from rollmesh.core.keys import DEFAULT_KEY_VARIABLE
+from rollmesh.core.messages import nests_deeper
 
 MAX_REPLY_BYTES = 512 << 20
+MAX_REPLY_DEPTH = 200
 _LARGE_REPLY_BYTES = 1 << 20
 _BREATHER_SECONDS = 0.003
 _OVERFLOW = re.compile(
@@ -65,8 +67,7 @@ class HttpEngine:
 
     async def models(self, endpoint: str) -> Mapping[str, int]:
         cards = await self._cards(endpoint)
-        lengths = {card["id"]: card.get(self._context_field) for card in cards}
-        return {name: n if isinstance(n, int) else 0 for name, n in lengths.items()}
+        return {card["id"]: count_in(card, self._context_field) for card in cards}
 
     async def insists_on_names(self, endpoint: str) -> bool:
         """Other servers ignore the model's name, or take names that they do not list."""
@@ -169,9 +170,22 @@ def reading(body: Any) -> Iterator[None]:
     """Some proxies answer 200 with an error, or with another shape."""
     try:
         yield
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        check_depth(body)
         said = body.get("error") if isinstance(body, dict) else None
         raise Transient(f"The reply has an unexpected shape: {said or error!r:.300}") from None
+
+
+def check_depth(body: Any) -> None:
+    """orjson reads more levels than Python can write out again."""
+    if nests_deeper({"body": body}, MAX_REPLY_DEPTH + 1):
+        raise Transient(f"The reply nests deeper than {MAX_REPLY_DEPTH} levels.") from None
+
+
+def count_in(description: Mapping[str, Any], key: str) -> int:
+    """A number of tokens that a server gives of itself. 0 if it gives none."""
+    count = description.get(key)
+    return count if type(count) is int and count > 0 else 0
 
 
 def _retry_after(header: str) -> float:
@@ -179,5 +193,5 @@ def _retry_after(header: str) -> float:
         if header.replace(".", "", 1).isdecimal():
             return float(header)
         return email.utils.parsedate_to_datetime(header).timestamp() - time.time()
-    except ValueError:
+    except (ValueError, OverflowError):
         return 0

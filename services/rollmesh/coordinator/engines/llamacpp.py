@@ -10,9 +10,11 @@ from typing import Any
 import orjson
 
 from rollmesh import v1 as pb
+from rollmesh.coordinator.dialects.fields import Field
 from rollmesh.coordinator.engines.base import BadReply, Reply, Request
-from rollmesh.coordinator.engines.http import reading
+from rollmesh.coordinator.engines.http import count_in, reading
 from rollmesh.coordinator.engines.tokens import TokenEngine, prompt_json, root_of
+from rollmesh.coordinator.replies import check_ids
 from rollmesh.core.errors import InputError
 
 _ALWAYS = {
@@ -45,7 +47,7 @@ class LlamaCppEngine(TokenEngine):
         names = await super().models(endpoint) or [self._model.name]
         props = await self._optional("GET", f"{root_of(endpoint)}/props") or {}
         with reading(props):
-            per_slot = props.get("default_generation_settings", {}).get("n_ctx", 0)
+            per_slot = count_in(props.get("default_generation_settings", {}), "n_ctx")
         return dict.fromkeys(names, per_slot)
 
     async def generate(self, endpoint: str, request: Request) -> Reply:
@@ -63,6 +65,7 @@ class LlamaCppEngine(TokenEngine):
         body = await self._post(endpoint, "completion", request.session, _ALWAYS | fields)
         with reading(body):
             ids = list(body["tokens"])
+            check_ids(ids)  # before any is sent back
             if body["truncated"] and body["tokens_cached"] < length + len(ids) - 1:
                 raise BadReply("The server dropped part of the context. Use --no-context-shift.")
             usage = pb.Usage(prompt_tokens=body["tokens_evaluated"])
@@ -82,7 +85,7 @@ class LlamaCppEngine(TokenEngine):
         if id not in self._words:
             body = await self._post(endpoint, "detokenize", None, {"tokens": [id]})
             with reading(body):
-                self._words[id] = body["content"]
+                self._words[id] = Field(body)["content"].required().text()
         return self._words[id]
 
     async def _logprob(self, endpoint: str, request: Request, before: list[int], id: int) -> float:
@@ -95,7 +98,7 @@ class LlamaCppEngine(TokenEngine):
             with reading(body):
                 for candidate in body["completion_probabilities"][0]["top_logprobs"]:
                     if candidate["id"] == id:
-                        return float(candidate["logprob"])
+                        return Field(candidate)["logprob"].number()
         raise BadReply(f"The server has no logprob for the token {id}, which it sampled.")
 
     async def _post(

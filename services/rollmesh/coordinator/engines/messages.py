@@ -11,7 +11,7 @@ from rollmesh.coordinator.dialects.base import Json
 from rollmesh.coordinator.dialects.fields import Field
 from rollmesh.coordinator.dialects.wire import encode
 from rollmesh.coordinator.engines.base import Request
-from rollmesh.coordinator.engines.http import HttpEngine
+from rollmesh.coordinator.engines.http import HttpEngine, check_depth
 from rollmesh.coordinator.graph import Vertex
 from rollmesh.core.errors import InputError
 from rollmesh.core.sampling import with_defaults
@@ -39,10 +39,13 @@ class MessageEngine(HttpEngine):
             whole["tools"] = [*body["tools"], *hosted]  # the trace says that these were offered
         url = f"{endpoint.rstrip('/')}/{self._route}"
         if request.relay is None:
-            return await self._request("POST", url, orjson.dumps(whole), request.session)
-        given = request.relay.headers.items()
-        headers = {name: value for name, value in given if name.startswith(self._relayed_headers)}
-        return await self._request("POST", url, encode(whole), request.session, headers)
+            response = await self._request("POST", url, orjson.dumps(whole), request.session)
+        else:
+            given = request.relay.headers.items()
+            headers = {name: text for name, text in given if name.startswith(self._relayed_headers)}
+            response = await self._request("POST", url, encode(whole), request.session, headers)
+        check_depth(response)  # parts of it go to the agent, and back to the server
+        return response
 
 
 def merged(body: Json, changes: Json) -> Json:

@@ -9,7 +9,7 @@ import orjson
 from rollmesh import v1 as pb
 from rollmesh.coordinator.engines import experts
 from rollmesh.coordinator.engines.base import ContextOverflow, Refused, Reply, Request
-from rollmesh.coordinator.engines.http import reading
+from rollmesh.coordinator.engines.http import count_in, reading
 from rollmesh.coordinator.engines.tokens import (
     TokenEngine,
     kept_sets,
@@ -83,8 +83,8 @@ class SglangEngine(TokenEngine):
         cards = await self._cards(endpoint)
         info = await self._optional("GET", f"{root_of(endpoint)}/server_info") or {}
         with reading(info):
-            listed = max((card.get("max_model_len") or 0 for card in cards), default=0)
-            longest_prompt = info.get("max_req_input_len")
+            listed = max((count_in(card, "max_model_len") for card in cards), default=0)
+            longest_prompt = count_in(info, "max_req_input_len")
             length = longest_prompt + 1 if longest_prompt else max(listed - _HELD_BACK_TOKENS, 0)
             plain = (
                 not info.get("speculative_algorithm") and info.get("disaggregation_mode") == "null"
@@ -92,7 +92,7 @@ class SglangEngine(TokenEngine):
             self._servers[endpoint] = _Server(
                 {card["id"]: length for card in cards} or {self._model.name: length},
                 frozenset(card["id"] for card in cards if card.get("parent")),
-                info.get("sampling_mask_max_tokens", 0) if plain else 0,
+                count_in(info, "sampling_mask_max_tokens") if plain else 0,
             )
         return self._servers[endpoint]
 

@@ -130,7 +130,7 @@ def _expansion(body: Any) -> Expansion | None:
     if not ids or not ranges:
         return None
     places = [pb.Placeholder(start=r["offset"], end=r["offset"] + r["length"]) for r in ranges]
-    return Expansion(ids, places)
+    return Expansion(list(ids), places)
 
 
 def _token_id(entry: Any) -> int:
