@@ -3,9 +3,10 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet
 # An exact version, so that pip takes a CPU build where one is on offer.
 TORCH ?= torch==2.13.0
+FUZZ_SECONDS ?= 60
 NODE_MODULES := clients/typescript/node_modules/.ready
 
-.PHONY: setup demo test test-compose test-postgres test-slow test-oldest lint format protos bench clients lint-clients
+.PHONY: setup demo test test-compose test-postgres test-slow test-oldest fuzz lint format protos bench clients lint-clients
 
 setup: .venv/.test .venv/.local .venv/.lint
 
@@ -36,6 +37,10 @@ test-slow: setup
 test-oldest: .venv-oldest/.ready
 	.venv-oldest/bin/pytest tests/services/test_coordinator.py tests/services/test_security.py \
 		tests/promises/test_graph.py tests/cli/test_options.py
+
+# For so many seconds on each target. ARGS may name some of them.
+fuzz: .venv/.test .venv/.fuzz
+	$(BIN)/python -m tests.fuzz --seconds $(FUZZ_SECONDS) $(ARGS)
 
 lint: setup .venv-protoc/.ready
 	$(BIN)/ruff check
@@ -72,6 +77,10 @@ $(BIN)/python:
 
 .venv/.test: pyproject.toml | $(BIN)/python
 	$(PIP) --editable '.[test]'
+	touch $@
+
+.venv/.fuzz: | $(BIN)/python
+	$(PIP) 'atheris>=3'
 	touch $@
 
 .venv/.local: pyproject.toml | $(BIN)/python
