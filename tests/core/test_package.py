@@ -20,3 +20,9 @@ def test_importing_loads_no_service_and_no_heavy_library():
     heavy = {"torch", "transformers", "tokenizers", "aiohttp", "pydantic", "numpy", "rich"}
     services = {"coordinator", "runtime", "harness", "taskset", "scoring", "policy"}
     assert not loaded & (heavy | {f"rollmesh.{name}" for name in services})
+
+
+def test_the_processes_that_every_evaluation_waits_for_start_without_pydantic():
+    modules = ["cli.evaluate", "cli.service", "harness.server", "scoring.server", "taskset.server"]
+    code = f"import sys, {', '.join(f'rollmesh.{each}' for each in modules)}; print(*sys.modules)"
+    assert b"pydantic" not in subprocess.check_output([sys.executable, "-c", code]).split()

@@ -6,6 +6,7 @@ from rollmesh import v1 as pb
 from rollmesh.coordinator.config import keep_pins
 from rollmesh.core import packages
 from rollmesh.core.errors import InputError
+from rollmesh.core.logins import without_secrets
 
 
 def plugin(id, **package):
@@ -62,7 +63,7 @@ def test_a_wrong_name_is_refused_without_being_repeated(given, text):
 )
 def test_only_a_login_that_tells_nothing_is_kept(login, kept):
     url = "git+https://{}a.test:8443/b@v1"
-    assert packages.without_secrets(url.format(login)) == url.format(kept)
+    assert without_secrets(url.format(login)) == url.format(kept)
 
 
 def test_a_run_that_is_named_again_keeps_its_lock_for_the_same_source():

@@ -24,7 +24,7 @@ from rollmesh.core import settings
 from rollmesh.core.errors import InputError, Unavailable
 from rollmesh.core.ids import new_run_id
 from rollmesh.core.keys import key_variables
-from rollmesh.core.play import has_play
+from rollmesh.core.seats import has_play
 from rollmesh.core.specs import needs_sandbox
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from rollmesh import v1 as pb
 from rollmesh.core.groups import ending_of, summary_of
-from rollmesh.core.play import USUAL_SEAT
+from rollmesh.core.seats import USUAL_SEAT
 from rollmesh.core.settings import short_name
 from rollmesh.core.trace import Trace
 

@@ -17,7 +17,7 @@ from rollmesh.coordinator.store.database import StoreFailed
 from rollmesh.coordinator.workbench import Workbench
 from rollmesh.core import logs
 from rollmesh.core.errors import Failed
-from rollmesh.core.play import has_play
+from rollmesh.core.seats import has_play
 
 logger = logging.getLogger(__name__)
 

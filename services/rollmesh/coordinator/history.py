@@ -6,8 +6,8 @@ from rollmesh import v1 as pb
 from rollmesh.coordinator.store.reader import Reader
 from rollmesh.core.errors import NotFound
 from rollmesh.core.groups import ending_of, summary_of
-from rollmesh.core.play import models_of
 from rollmesh.core.samples import flatten, parts
+from rollmesh.core.seats import models_of
 
 
 def as_rescored(reader: Reader, run_id: str, end: pb.Event, rescoring: int) -> pb.Event:

@@ -24,7 +24,7 @@ from rollmesh.core import groups, packages, settings
 from rollmesh.core.background import running
 from rollmesh.core.errors import Failed, InputError, NotReady
 from rollmesh.core.hooks import SCORING_KINDS
-from rollmesh.core.play import has_play
+from rollmesh.core.seats import has_play
 from rollmesh.core.specs import scores_in_sandbox
 from rollmesh.core.trace import is_floored
 

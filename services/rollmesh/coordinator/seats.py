@@ -13,7 +13,7 @@ from rollmesh.coordinator.seat import Seat
 from rollmesh.coordinator.services import Services
 from rollmesh.core.background import Shared
 from rollmesh.core.errors import Failed, InputError, NotReady, Unavailable, unknown
-from rollmesh.core.play import USUAL_SEAT, has_play, seats_of
+from rollmesh.core.seats import USUAL_SEAT, has_play, seats_of
 
 _SHELL = pb.Plugin(id="bash")
 

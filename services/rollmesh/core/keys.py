@@ -1,7 +1,7 @@
 """Keys are named, never stored."""
 
 from rollmesh import v1 as pb
-from rollmesh.core.play import models_of
+from rollmesh.core.seats import models_of
 
 DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
 ANTHROPIC_KEY_VARIABLE = "ANTHROPIC_API_KEY"

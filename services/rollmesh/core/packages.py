@@ -6,15 +6,14 @@ is `TASKSET@DIGEST`, and its settings have a table `package` from which any serv
 
 import hashlib
 import json
-import os
 import re
-from urllib.parse import unquote
 
 import pydantic
 
 from rollmesh import v1 as pb
 from rollmesh.core import plugins
 from rollmesh.core.errors import InputError
+from rollmesh.core.logins import without_secrets
 from rollmesh.core.settings import json_object
 
 VERIFIERS = "verifiers"
@@ -23,8 +22,6 @@ TABLE = "package"
 _PINNED = re.compile(r"([\w.-]+)@[0-9a-f]{12}")
 _GIT_URL = re.compile(r"(https?|ssh|file)://[^#]+\.git(@[^#]+)?(#.*)?")
 _SCP_STYLE = re.compile(r"(git@[\w.-]+):(.+)")
-_LOGIN = re.compile(r"(?<=://)([^/\s]*)@")
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 # No option and no second line, either of which the installer would obey.
 _REQUIREMENT = re.compile(r"(/|[A-Za-z0-9](?!.*\s-))[^\x00-\x1f]{0,2000}")
 
@@ -113,33 +110,6 @@ def rename(plugin: pb.Plugin, id: str) -> None:
         package = package_of(plugin).model_copy(update={"lock": []})
         own = json.dumps(json.loads(own) | {TABLE: package.model_dump()})
     plugin.id, plugin.settings_json = id, own
-
-
-def without_secrets(text: str) -> str:
-    """Each URL keeps its login only if that tells nothing: `git@`, or `NAME:${VARIABLE}@`."""
-
-    def keep(login: re.Match[str]) -> str:
-        is_ssh_user = text[: login.start()].endswith("ssh://") and ":" not in login[1]
-        return login[0] if is_ssh_user or _VARIABLE.fullmatch(login[1].split(":", 1)[-1]) else ""
-
-    return _LOGIN.sub(keep, text)
-
-
-def split_login(text: str) -> tuple[str, tuple[str, str] | None]:
-    """The text without its URL's user and password, and those two with variables filled in."""
-    found = _LOGIN.search(text)
-    if not found or (text[: found.start()].endswith("ssh://") and ":" not in found[1]):
-        return text, None
-    user, _, password = found[1].partition(":")
-    return text[: found.start()] + text[found.end() :], (_filled(user), _filled(password))
-
-
-def _filled(text: str) -> str:
-    if not (variable := _VARIABLE.fullmatch(text)):
-        return unquote(text)
-    if variable[1] not in os.environ:
-        raise InputError(f"A URL names the variable {variable[1]}. Set it where the services run.")
-    return os.environ[variable[1]]
 
 
 def _source_in(id: str) -> str:

@@ -1,4 +1,4 @@
-"""The seats of an episode, and ways to play that suit any task."""
+"""How a task declares its seats, and ways to play that suit any task."""
 
 import abc
 from collections.abc import Mapping
@@ -8,12 +8,11 @@ import pydantic
 
 from rollmesh import v1 as pb
 from rollmesh.core import settings
+from rollmesh.core.seats import USUAL_SEAT
 
 if TYPE_CHECKING:
     from rollmesh.core.task import Task
     from rollmesh.taskset.agents import Agents
-
-USUAL_SEAT = "agent"
 
 SeatName = Annotated[str, pydantic.StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,63}$")]
 
@@ -47,18 +46,6 @@ def describe_seats(seats: Mapping[str, Seat]) -> dict[str, pb.SeatDefaults]:
         )
         for name, seat in seats.items()
     }
-
-
-def seats_of(task: pb.Task) -> Mapping[str, pb.SeatDefaults]:
-    return task.seats or {USUAL_SEAT: pb.SeatDefaults(trainable=True)}
-
-
-def models_of(config: pb.RunConfig) -> list[pb.Model]:
-    return [config.model, config.judge, *(seat.model for seat in config.seats.values())]
-
-
-def has_play(task: pb.Task) -> bool:
-    return any(hook.kind == pb.HOOK_KIND_PLAY for hook in task.hooks)
 
 
 def _as_table(harness: str | dict[str, Any]) -> dict[str, Any]:

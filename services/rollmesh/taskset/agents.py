@@ -13,7 +13,7 @@ from rollmesh.core import packing
 from rollmesh.core.errors import InputError, SandboxDied, SandboxOverran, unknown
 from rollmesh.core.hooks import Hook
 from rollmesh.core.messages import message_from_dict
-from rollmesh.core.play import seats_of
+from rollmesh.core.seats import seats_of
 from rollmesh.core.task import Task
 from rollmesh.core.tools import LiveTool
 from rollmesh.core.trace import Trace

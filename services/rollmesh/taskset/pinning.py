@@ -13,7 +13,8 @@ from pathlib import Path
 from rollmesh import v1 as pb
 from rollmesh.core import packages, plugins
 from rollmesh.core.errors import InputError, unknown
-from rollmesh.core.packages import VERIFIERS, Package, without_secrets
+from rollmesh.core.logins import without_secrets
+from rollmesh.core.packages import VERIFIERS, Package
 from rollmesh.workers import environments, stand_in
 from rollmesh.workers.environments import Installer
 

@@ -16,7 +16,7 @@ from urllib.parse import unquote
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import InputError, require
-from rollmesh.core.packages import split_login, without_secrets
+from rollmesh.core.logins import split_login, without_secrets
 from rollmesh.rpc import auth
 from rollmesh.workers import stand_in
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import Failed, InputError
-from rollmesh.workers import environments, wire
+from rollmesh.workers import wire
 from rollmesh.workers.process import WorkerProcess
 from rollmesh.workers.wire import Kind
 
@@ -304,6 +304,8 @@ async def _installed(environment: pb.Environment) -> Path:
 
     def install() -> None:
         try:
+            from rollmesh.workers import environments  # it is slow to load, and seldom needed
+
             outcome.set_result(environments.installed(environment))
         except Exception as error:
             outcome.set_exception(error)
