@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
@@ -26,6 +28,11 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     Cluster.on_postgres = config.getoption("--postgres")
+
+
+def pytest_collection_finish():
+    # Or each full collection would walk torch and the SDKs, and stall the fake model meanwhile.
+    gc.freeze()
 
 
 def pytest_sessionfinish(session):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import shlex
 import sys
+import threading
 
 import pytest
 
@@ -47,16 +48,21 @@ def test_a_program_with_no_network_gets_any_prompt_whole(new_run, model, runtime
     assert model.calls[0].prompt == prompt
 
 
-def test_a_program_has_a_private_home_and_only_the_variables_that_are_named(model):
+@pytest.fixture(scope="module")
+def own_cluster(private_token):
     with Cluster(env={"SUFFIX": "!", "OTHER": "secret"}) as cluster:
-        private = 'test -z "$OTHER" && test "$SET" = 1 && test -w "$HOME" && test -z "$(ls -A)"'
-        harness = program(private, forward_env="SUFFIX", env={"SET": "1"})
-        server = {"name": "fake", "endpoints": [model.url]}
-        run = cluster.client.create_run(
-            taskset=TASKS, model=server, harness=harness, runtime="subprocess"
-        )
-        assert_scored(play(run), 0)
-        assert model.calls[0].prompt == "hello!"
+        yield cluster
+
+
+def test_a_program_has_a_private_home_and_only_the_variables_that_are_named(own_cluster, model):
+    private = 'test -z "$OTHER" && test "$SET" = 1 && test -w "$HOME" && test -z "$(ls -A)"'
+    harness = program(private, forward_env="SUFFIX", env={"SET": "1"})
+    server = {"name": "fake", "endpoints": [model.url]}
+    run = own_cluster.client.create_run(
+        taskset=TASKS, model=server, harness=harness, runtime="subprocess"
+    )
+    assert_scored(play(run), 0)
+    assert model.calls[0].prompt == "hello!"
 
 
 def test_a_program_in_the_sandbox_cannot_read_ahead_or_end_its_own_episode(new_run):
@@ -100,7 +106,8 @@ def test_an_ending_that_the_policy_can_cause_is_scored(
     new_run, model, harness, finish_reason, stop_reason
 ):
     model.script = lambda call: Answer("hello", finish_reason=finish_reason)
-    run = new_run(harness=harness, runtime="subprocess", limits={"seconds": 3})
+    limits = {"seconds": 3 if stop_reason == "time_limit" else 600}
+    run = new_run(harness=harness, runtime="subprocess", limits=limits)
     assert_scored(played := play(run), 1, stop_reason)
     assert ("exited with code" in played.trace.agent_error) == (stop_reason != "time_limit")
 
@@ -163,21 +170,30 @@ def test_a_home_that_was_spoiled_before_a_follow_up_is_scored(new_run):
 
 
 @pytest.mark.parametrize("service", ["runtime", "harness", "taskset", "coordinator"])
-def test_a_program_runs_again_for_free_when_a_service_is_killed_under_it(model, service):
-    model.script = lambda call: asyncio.sleep(0 if len(model.calls) > 1 else 5, "hello")
-    with Cluster() as cluster:
-        run = cluster.client.create_run(
-            taskset=TASKS,
-            model={"endpoints": [model.url]},
-            harness=program(),
-            runtime="subprocess",
-            intercepts={"look": f"{HERE.parent}/hooks/plugs.py"},
-            retries={"episode": 0},
-        )
-        run.submit([task()])
-        eventually(lambda: model.calls)
-        cluster.kill(service)
-        cluster.start(service)
-        played = Played(list(run.events(until_idle=True)))
+def test_a_program_runs_again_for_free_when_a_service_is_killed_under_it(
+    own_cluster, model, service
+):
+    is_killed = threading.Event()
+
+    async def script(call):
+        while not is_killed.is_set():
+            await asyncio.sleep(0.01)
+        return "hello"
+
+    model.script = script
+    run = own_cluster.client.create_run(
+        taskset=TASKS,
+        model={"endpoints": [model.url]},
+        harness=program(),
+        runtime="subprocess",
+        intercepts={"look": f"{HERE.parent}/hooks/plugs.py"},
+        retries={"episode": 0},
+    )
+    run.submit([task()])
+    eventually(lambda: model.calls)
+    own_cluster.kill(service)
+    own_cluster.start(service)
+    is_killed.set()
+    played = Played(list(run.events(until_idle=True)))
     assert_scored(played, 1)
     assert {each.failure.kind for each in played.of("attempt_abandoned")} == {pb.FAILURE_KIND_LOST}

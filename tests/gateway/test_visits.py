@@ -132,20 +132,18 @@ def test_waiting_for_a_guest_is_not_its_time_and_no_guest_is_no_reward(new_run):
 
 @pytest.mark.parametrize("steps", ["work bad", "work bad title", "title refused", "work bad wait"])
 def test_an_agent_that_does_not_get_past_a_refusal_is_not_scored(new_run, steps):
-    run = new_run(harness="external", limits={"seconds": 2})
+    run = new_run(harness="external", limits={"seconds": 2 if "wait" in steps else 600})
+    with_tools = HELLO | {"tools": [{"type": "function", "function": ABOUT}]}
     with joining(run) as guest:
         for step in steps.split():
-            if step == "work":
-                guest.talk("chat").say("$ ls\nhello")
+            if step == "work":  # not by an SDK, whose first call can take seconds
+                guest.http(CHAT, with_tools | {"messages": [{"role": "user", "content": "$ ls"}]})
             elif step == "title":
                 guest.talk("chat", tools=False).say("A title")
             elif step == "bad":
                 guest.http(CHAT, HELLO | {"n": 2})
             elif step == "refused":
-                guest.http(
-                    CHAT,
-                    HELLO | {"temperature": -1, "tools": [{"type": "function", "function": ABOUT}]},
-                )
+                guest.http(CHAT, with_tools | {"temperature": -1})
             else:
                 eventually(lambda: run.state().counts.ended_groups)
     assert_failed(guest.played, pb.FAILURE_KIND_HARNESS, pb.PHASE_AGENT, "refused a request")

@@ -197,7 +197,7 @@ class SlowTool(Base):
 
     @rm.tool
     async def slowly(self, sandbox):
-        await sandbox.exec("sleep 1; touch done")
+        await sandbox.exec("sleep 2; touch done")
 
     @rm.reward
     async def finished(self, sandbox):

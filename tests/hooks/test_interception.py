@@ -301,6 +301,6 @@ def test_a_faulty_hook_fails_the_episode_and_lets_nothing_through(
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 def test_scoring_waits_for_a_tool_that_the_time_limit_interrupted(new_run, model):
     model.script = lambda call: Answer(tool_calls=[("slowly", "{}")])
-    run = new_run(taskset=TASKS, runtime="subprocess", limits={"seconds": 0.3})
+    run = new_run(taskset=TASKS, runtime="subprocess", limits={"seconds": 1.5})
     assert_scored(played := play(run, task("SlowTool")), 1, "time_limit")
     assert "b/done" in played.info["patch"]

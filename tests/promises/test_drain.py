@@ -24,21 +24,26 @@ def assert_each_ran_once(run):
     assert [(event.attempt, event.episode_ended.reward) for event in events] == [(1, 1)] * 4
 
 
-@pytest.mark.parametrize("name", ["coordinator", "runtime", "harness", "taskset"])
-def test_a_service_finishes_its_episodes_and_leaves_the_rest(name, model, tmp_path):
+@pytest.fixture(scope="module")
+def cluster(private_token):
     with Cluster() as cluster:
-        run = cluster.client.create_run(**settings(model))
-        run.submit([waiting_at(tmp_path)], 4)
-        eventually(lambda: len(list(tmp_path.iterdir())) == 2)
-        process = cluster.processes[name]
-        process.terminate()
-        with pytest.raises(subprocess.TimeoutExpired):
-            process.wait(1)
-        (tmp_path / "open").touch()
-        assert process.wait(30) == 0
-        assert len(list(tmp_path.iterdir())) == 3
-        cluster.start(name)
-        assert_each_ran_once(run)
+        yield cluster
+
+
+@pytest.mark.parametrize("name", ["coordinator", "runtime", "harness", "taskset"])
+def test_a_service_finishes_its_episodes_and_leaves_the_rest(cluster, name, model, tmp_path):
+    run = cluster.client.create_run(**settings(model))
+    run.submit([waiting_at(tmp_path)], 4)
+    eventually(lambda: len(list(tmp_path.iterdir())) == 2)
+    process = cluster.processes[name]
+    process.terminate()
+    with pytest.raises(subprocess.TimeoutExpired):
+        process.wait(1)
+    (tmp_path / "open").touch()
+    assert process.wait(30) == 0
+    assert len(list(tmp_path.iterdir())) == 3
+    cluster.start(name)
+    assert_each_ran_once(run)
 
 
 def test_all_services_together_drain_too(model, tmp_path):

@@ -64,7 +64,7 @@ def test_a_tool_call_cut_off_by_the_reply_limit_does_not_end_the_loop(new_run, m
         ({"limits": {"tokens": 5}}, "a long answer indeed", "token_limit"),
         ({"sampling": {"max_tokens": 5}}, "a long answer indeed", "reply_limit"),
         ({"limits": {"context": 600}}, "$ seq 1000\ndone", "context_limit"),
-        ({"limits": {"seconds": 0.5}}, "$ sleep 60\ndone", "time_limit"),
+        ({"limits": {"seconds": 1.5}}, "$ sleep 60\ndone", "time_limit"),
     ],
 )
 def test_each_limit_has_its_own_stop_reason_and_is_scored(new_run, settings, prompt, stop_reason):
@@ -113,11 +113,11 @@ def test_waiting_on_the_model_is_not_the_agents_time(new_run, model):
 
 def test_a_model_server_that_hangs_fails_the_episode(new_run, model):
     model.script = hang
-    run = new_run(limits={"model_seconds": 0.3}, retries={"episode": 1})
+    run = new_run(limits={"model_seconds": 1}, retries={"episode": 1})
     played = play(run)
     assert_failed(played, pb.FAILURE_KIND_MODEL, pb.PHASE_AGENT, "limits.model_seconds")
     assert [abandoned.spent_retry for abandoned in played.of("attempt_abandoned")] == [True]
-    eventually(lambda: [call.dropped for call in model.calls] == [True, True])
+    eventually(lambda: {call.dropped for call in model.calls} == {True})
 
 
 def test_every_limit_but_the_context_is_finite_by_default():

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import anthropic
+import httpx2
 import openai
 
 from tests.support.runs import Played, task
@@ -14,6 +15,8 @@ from tests.support.runs import Played, task
 DIALECTS = ("chat", "responses", "anthropic")
 SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]}
 ABOUT = {"name": "bash", "description": "Run a command."}
+# Shared, because each new one reads every certificate authority. It keeps no connection.
+_HTTP = httpx2.Client(limits=httpx2.Limits(max_keepalive_connections=0), timeout=200)
 
 
 @dataclass
@@ -23,11 +26,13 @@ class Guest:
     played: Played | None = None
 
     def openai(self, **options):
+        options = {"http_client": _HTTP} | options
         return openai.OpenAI(base_url=self.base_url, api_key=self.key, **options)
 
     def anthropic(self, **options):
         root = self.base_url.removesuffix("/v1")
-        return anthropic.Anthropic(base_url=root, api_key=self.key, **{"timeout": 200} | options)
+        options = {"http_client": _HTTP, "timeout": 200} | options
+        return anthropic.Anthropic(base_url=root, api_key=self.key, **options)
 
     def http(self, path, body=None, headers=None):
         """The status, and the JSON."""
