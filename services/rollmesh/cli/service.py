@@ -24,7 +24,9 @@ from rollmesh.rpc.serve import Listener
 
 Serve = Callable[..., AbstractAsyncContextManager[str]]
 
-_ALLOCATIONS_PER_COLLECTION = 10_000  # at Python's 700, most collections find only live requests
+# Python's young collections are so frequent that they find only requests in flight. Full ones stay
+# as frequent as they are, since they free the graphs of finished episodes.
+_GC_THRESHOLDS = (10_000, 1, 3)
 
 
 def run_service(spec: Spec, on_ready: Callable[[str], None], lifeline: int | None = None) -> None:
@@ -64,7 +66,7 @@ async def _serve(spec: Spec, on_ready: Callable[[str], None], lifeline: int | No
         metrics = serving_metrics(spec.metrics) if spec.metrics else nullcontext()
         async with metrics, _server(spec, listener) as address:
             gc.freeze()  # what has been loaded so far stays, so collections need not visit it
-            gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+            gc.set_threshold(*_GC_THRESHOLDS)
             ready = True
             on_ready(address)
             await stopping.wait()
