@@ -19,7 +19,7 @@ demo: .venv/.local
 test: .venv/.test
 	$(BIN)/pytest $(ARGS)
 
-# Part of `make test` too. See docs/compose.md for what they need.
+# Part of `make test` too. See docs/reference/compose.md for what they need.
 test-compose: .venv/.test
 	$(BIN)/pytest tests/compose $(ARGS)
 
@@ -59,7 +59,7 @@ format: .venv/.lint
 protos: .venv-protoc/.ready .venv-go/.ready $(NODE_MODULES)
 	.venv-protoc/bin/python scripts/generate_protos.py python go typescript
 
-# Without these, tests/clients is skipped. See docs/clients.md for what they need.
+# Without these, tests/clients is skipped. See docs/reference/clients.md for what they need.
 clients: .venv-go/.ready $(NODE_MODULES)
 	.venv-go/bin/go -C clients/go build ./...
 	npm --prefix clients/typescript run --silent build

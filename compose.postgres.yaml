@@ -1,4 +1,4 @@
-# docker compose -f compose.yaml -f compose.postgres.yaml up --build --wait. See docs/compose.md.
+# docker compose -f compose.yaml -f compose.postgres.yaml up --build --wait. See docs/reference/compose.md.
 
 x-shared: &shared
   environment:

@@ -1,4 +1,4 @@
-# docker compose up --build --wait --scale runtime=3. See docs/compose.md.
+# docker compose up --build --wait --scale runtime=3. See docs/reference/compose.md.
 name: rollmesh
 
 x-build: &build

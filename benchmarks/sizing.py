@@ -1,4 +1,4 @@
-"""What each service costs, with tokens and with PostgreSQL: the figures of docs/sizing.md."""
+"""What each service costs, with tokens and PostgreSQL: the figures of docs/reference/sizing.md."""
 
 import resource
 import subprocess

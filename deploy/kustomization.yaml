@@ -1,4 +1,4 @@
-# kubectl apply -k deploy. See docs/deploy.md.
+# kubectl apply -k deploy. See docs/reference/deploy.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
@@ -20,7 +20,7 @@ configMapGenerator:
       - tasksets/letters.py
   - name: runtime
     namespace: rollmesh
-    literals: # the operator's settings in docs/kubernetes.md
+    literals: # the operator's settings in docs/reference/kubernetes.md
       - ROLLMESH_DEFAULT_RUNTIME=kubernetes
 
 secretGenerator:

@@ -19,6 +19,7 @@ from tests.support.runs import bash
 from tests.support.sandboxes import PYTHON, needs_bwrap, needs_docker
 
 ROOT = Path(__file__).parent.parent
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 GATED = """
 import pathlib, time
 import rollmesh as rm
@@ -72,18 +73,20 @@ def shell(server, model, tmp_path):
             "README.md", ["12 scored", '"status":"scored"', "3 scored", "] 0.0"], marks=needs_bwrap
         ),
         pytest.param(
-            "docs/coding-tasks.md",
+            "docs/reference/coding-tasks.md",
             ["1 scored with artifact_missing", "greet.sh: missing", "still stored"],
             marks=needs_bwrap,
         ),
         ("docs/tasks.md", ["2 scored", "reward    0.200"]),
         ("docs/harnesses.md", ["in 4 calls"]),
-        ("docs/play.md", ["4 scored", "seats     guesser 0.000, riddler 0.000"]),
-        ("docs/tools.md", ["5 scored"]),
-        ("docs/interception.md", ["1 scored", "Log in with [password].", "by redact"]),
-        ("docs/gateway.md", ["3 scored"]),
-        pytest.param("docs/games.md", ["3 scored", "4 scored", "5 scored"], marks=pytest.mark.slow),
-        ("docs/export.md", ["4 scored"]),
+        ("docs/reference/play.md", ["4 scored", "seats     guesser 0.000, riddler 0.000"]),
+        ("docs/reference/tools.md", ["5 scored"]),
+        ("docs/reference/interception.md", ["1 scored", "Log in with [password].", "by redact"]),
+        ("docs/reference/gateway.md", ["3 scored"]),
+        pytest.param(
+            "docs/reference/games.md", ["3 scored", "4 scored", "5 scored"], marks=pytest.mark.slow
+        ),
+        ("docs/reference/export.md", ["4 scored"]),
         ("docs/training.md", ["step 0: 32 samples", "step 1: 32 samples", "step 3: 32 rows"]),
     ],
 )
@@ -94,7 +97,7 @@ def test_a_pages_files_and_commands_run(shell, page, expected):
 
 def test_the_grading_page_asks_its_judge(shell, model):
     model.script = lambda call: ruling(call, bool) if '"criteria"' in call.prompt else "Air."
-    assert "reward    0.850" in follow("docs/grading.md", shell)
+    assert "reward    0.850" in follow("docs/reference/grading.md", shell)
 
 
 def test_the_tutorial_can_be_followed(shell, tmp_path):
@@ -119,7 +122,7 @@ def test_the_tutorial_can_be_followed(shell, tmp_path):
 @needs_docker
 @pytest.mark.parametrize("carried", ["as a patch", "as an artifact"])
 def test_the_repository_in_an_image_is_graded(model, tmp_path, carried):
-    source = blocks("docs/coding-tasks.md", "python")[1]
+    source = blocks("docs/reference/coding-tasks.md", "python")[1]
     if carried == "as an artifact":
         source = source.replace(
             "    capture_patch", '    artifacts: list = ["/testbed"]\n    capture_patch'
@@ -149,13 +152,13 @@ def test_the_repository_in_an_image_is_graded(model, tmp_path, carried):
 
 
 def test_the_settings_page_has_a_file_that_works_and_names_every_setting(model, tmp_path):
-    (toml,) = blocks("docs/cli.md", "toml")
+    (toml,) = blocks("docs/reference/cli.md", "toml")
     (tmp_path / "run.toml").write_text(toml.replace("http://127.0.0.1:8000/v1", model.url))
     write_tokenizer(tmp_path / "fake")
     assert rollmesh("eval", "--config=run.toml", "-n1", cwd=tmp_path).returncode == 0
     assert model.calls[0].body["sampling_params"]["temperature"] == 0.7
 
-    page = (ROOT / "docs/cli.md").read_text()
+    page = (ROOT / "docs/reference/cli.md").read_text()
     for kind in (pb.Model, pb.Sampling, pb.Limits, pb.Retries, pb.Feed, pb.SandboxSpec):
         names = [field.name.removesuffix("_json") for field in kind.DESCRIPTOR.fields]
         assert [name for name in names if f".{name}" not in page] == []
@@ -183,12 +186,24 @@ def test_grpcurl_creates_a_run_and_reads_nodes_before_the_episode_ends(
     assert process.returncode == 0 and rest.count("STATUS_SCORED") == 4 and '"reward": 1' in rest
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
-)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_links_lead_to_files_and_headings():
+    broken = []
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.relative_to(ROOT)}: {path}#{anchor}")
+    assert broken == []
 
 
 def test_the_page_of_faults_names_only_tests_that_make_test_runs():

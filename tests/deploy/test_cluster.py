@@ -90,7 +90,7 @@ def test_the_runtime_has_rights_only_over_sandboxes(stack):
 
 def test_the_api_server_takes_what_this_cluster_cannot_run(stack):
     """The volume's claim, the requests, and the page's autoscaler."""
-    page = (DEPLOY.parent / "docs/deploy.md").read_text()
+    page = (DEPLOY.parent / "docs/reference/deploy.md").read_text()
     patches = re.findall(r"^```yaml\n(patches:.*?)^```", page, re.M | re.S)
     assert patches
     for patch in patches:

@@ -26,7 +26,7 @@ KUBECONFIG = os.environ.get("ROLLMESH_TEST_KUBECONFIG")
 BUSYBOX = os.environ.get("ROLLMESH_TEST_BUSYBOX", "busybox")
 PYTHON = os.environ.get("ROLLMESH_TEST_PYTHON", "python:3.12")
 WAIVER = {"ROLLMESH_KUBERNETES_WAIVE_NETWORK_POLICY": "true"}
-PAGE = Path(__file__).parents[2] / "docs/kubernetes.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/kubernetes.md"
 
 needs_cluster = pytest.mark.skipif(
     not (KUBECONFIG and shutil.which("kubectl")),

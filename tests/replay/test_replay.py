@@ -200,7 +200,10 @@ def test_the_command_line_replays_exports_and_replays_the_export(tmp_path, token
 
 
 def test_the_page_of_the_docs_runs(tmp_path, tokenizers):
-    (source,), (script,) = blocks("docs/replay.md", "python"), blocks("docs/replay.md", "sh")
+    (source,), (script,) = (
+        blocks("docs/reference/replay.md", "python"),
+        blocks("docs/reference/replay.md", "sh"),
+    )
     (tmp_path / "chats.py").write_text(source)
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     env = os.environ | {"TOKENIZER": str(tokenizers["stable"]), "PATH": path}

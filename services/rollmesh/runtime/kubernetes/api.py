@@ -41,7 +41,7 @@ def refusal(code: int, message: str) -> errors.RollmeshError:
     if code in (403, 409) and ("exceeded quota" in message or "resourcequota" in message):
         return Full(said)
     if code == 403 and " cannot " in message:
-        return NotReady(f"{said}. Give the runtime the Role in docs/kubernetes.md.")
+        return NotReady(f"{said}. Give the runtime the Role in docs/reference/kubernetes.md.")
     return _ERRORS.get(code, NotReady if code in (401, 403) else Unavailable)(said)
 
 
