@@ -456,7 +456,7 @@ async def test_a_head_is_limited_in_size_and_time(world):
         assert (await world.ask(start.ljust(size - 4, "b") + "\r\n\r\n")).split()[1] == status
     reader, _ = await world.send("G" * 65536)
     assert (await reader.read()).split()[1] == b"400"
-    world.patch.setattr(module, "HEAD_SECONDS", 0.02)
+    world.patch.setattr("rollmesh.runtime.proxy.request.HEAD_SECONDS", 0.02)
     world.patch.setattr(module, "LINGER_SECONDS", 0.02)
     reader, _ = await world.send(start)
     assert (await reader.read()).split()[1] == b"408"

@@ -5,7 +5,8 @@ from ipaddress import ip_address
 import h11
 
 from rollmesh.core.network import parse_host, split_port
-from rollmesh.runtime.proxy import _Reader, _Refusal, _Request
+from rollmesh.runtime.proxy.reader import Reader
+from rollmesh.runtime.proxy.request import Refusal, Request
 from tests.fuzz.target import in_pieces, target, wait_for
 
 WORDS = ["Content-Length: 3\r\n", "Transfer-Encoding: chunked\r\n", "Host: other.invalid\r\n"]
@@ -61,10 +62,10 @@ def check_is_one_request(read, sent):
 
 
 async def upstream(pieces):
-    client, sent = _Reader(Sender(pieces)), bytearray()
+    client, sent = Reader(Sender(pieces)), bytearray()
     try:
-        read = await _Request.read(client)
-    except _Refusal:
+        read = await Request.read(client)
+    except Refusal:
         return None, b"", False
     try:
         async for data in read.upstream(client):
@@ -77,7 +78,7 @@ async def upstream(pieces):
 @target(["HTTP/1.1 100 Go on\n\nHTTP/1.1 200 OK\r\nConnection: keep-alive\r\n\r\nbody"], WORDS)
 def reply(data):
     async def downstream(pieces):
-        passed = _Request("a.invalid", 80).downstream(_Reader(Sender(pieces)))
+        passed = Request("a.invalid", 80).downstream(Reader(Sender(pieces)))
         return b"".join([each async for each in passed])
 
     whole = wait_for(downstream([data]))
