@@ -2,12 +2,10 @@
 
 import asyncio
 import errno
-import re
 import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
 
 from rollmesh.core.network import (
     Address,
@@ -15,7 +13,6 @@ from rollmesh.core.network import (
     NetworkPolicy,
     destination,
     parse_address,
-    parse_host,
     split_port,
 )
 from rollmesh.runtime.connections import Connection, SocketConnection, splice
