@@ -7,7 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.graph import echo_key
+from rollmesh.coordinator.echo import echo_key
 from tests.dialects.sdks import DIALECTS, echo, outgoing, received, request
 
 TOOLS = {

@@ -6,8 +6,8 @@ import json
 import pytest
 
 from rollmesh import v1 as pb
+from rollmesh.coordinator.echo import echo_key
 from rollmesh.coordinator.engines.base import ContextOverflow, Refused, Transient
-from rollmesh.coordinator.graph import echo_key
 from rollmesh.core import plugins
 from rollmesh.testing import Answer, FakeModel
 from tests.dialects.bodies import PNG, conversation, engine_request

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.graph import echo_key, reasoning_fits
+from rollmesh.coordinator.echo import echo_key, reasoning_fits
 from rollmesh.core.errors import InputError
 
 

@@ -6,9 +6,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from rollmesh import v1 as pb
+from rollmesh.coordinator.echo import echo_key, reasoning_fits
 from rollmesh.coordinator.rendering.base import Rendering, StoredReply, Tokens
 from rollmesh.core.errors import InputError, unknown
-from rollmesh.core.messages import ROLES, has_reply, parse_arguments
+from rollmesh.core.messages import ROLES, has_reply
 from rollmesh.core.settings import json_object
 
 
@@ -254,28 +255,6 @@ def _only_child(candidates: list[dict[Hashable, list[Vertex]]]) -> Vertex | None
         if len(alike) == 1 and not alike[0].replaced:
             return alike[0]
     return None
-
-
-def reasoning_fits(echo: pb.Message, reply: pb.Message) -> bool:
-    """Agents often leave reasoning out when they send a reply back."""
-    return echo.reasoning.strip() in ("", reply.reasoning.strip())
-
-
-def echo_key(message: pb.Message) -> Hashable:
-    """Equal for messages that differ only in ways that agents change when they echo a reply."""
-    content = message.content.strip() if message.role == "assistant" else message.content
-    calls = tuple((call.id, call.name, _canonical(call.arguments)) for call in message.tool_calls)
-    images = tuple((image.offset, image.url, image.data) for image in message.images)
-    return message.role, content, calls, message.tool_call_id, images
-
-
-def _canonical(arguments: str) -> str:
-    try:
-        parse_arguments(arguments)
-        # JavaScript has one kind of number, so an agent written in it sends 30.0 back as 30.
-        return json.dumps(json.loads(arguments or "{}", parse_int=float), sort_keys=True)
-    except ValueError:
-        return arguments
 
 
 def _tools_key(tools: Sequence[pb.Tool]) -> Hashable:

@@ -8,10 +8,10 @@ from rollmesh.coordinator.dialects import anthropic as anthropic_dialect
 from rollmesh.coordinator.dialects import chat as chat_dialect
 from rollmesh.coordinator.dialects import responses as responses_dialect
 from rollmesh.coordinator.dialects.base import Outgoing
+from rollmesh.coordinator.echo import echo_key
 from rollmesh.coordinator.engines.base import Refused
 from rollmesh.coordinator.gateway import mcp
 from rollmesh.coordinator.gateway.bodies import parse_body
-from rollmesh.coordinator.graph import echo_key
 from rollmesh.core.errors import InputError
 from tests.dialects.bodies import PNG, conversation, engine_request
 from tests.fuzz.parties import echoed, events_of, served_by
