@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated
 
 import pydantic
@@ -11,9 +10,7 @@ import rollmesh as rm
 from rollmesh.core.errors import InputError
 from rollmesh.ecosystems.lean.rows import TheoremColumns, theorems
 from rollmesh.ecosystems.lean.task import Prove
-from rollmesh.taskset.data import _read_file
-from rollmesh.taskset.data.arrow import read_dataset
-from rollmesh.taskset.data.rows import refuse_unused
+from rollmesh.taskset.data.source import read_source
 
 __all__ = ["lean"]
 
@@ -45,11 +42,7 @@ def lean(
         imports=imports_column,
         proof=proof_column,
     )
-    if source.startswith("hf:"):
-        rows = read_dataset(source, columns, hf_config, hf_split, split)
-    else:
-        refuse_unused("a Hugging Face dataset", hf_config=hf_config, hf_split=hf_split)
-        rows = _read_file(Path(source), columns)
+    rows = read_source(source, columns, hf_config, hf_split, split)
     found = theorems(rows, imports, normalize_imports)
     # So that most files are refused before the first model call.
     if not (ahead := list(itertools.islice(found, ROWS_CHECKED_AHEAD))):
