@@ -1,5 +1,6 @@
 """The `renderers` package behind our interface, each family on a stand-in vocabulary."""
 
+import asyncio
 import functools
 import importlib.util
 import json
@@ -12,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rollmesh import v1 as pb
+from rollmesh.coordinator import caller
 from rollmesh.coordinator.graph import Graph, path_of
 from rollmesh.coordinator.rendering.families import choice, reading
 from rollmesh.coordinator.rendering.families.renderer import FamilyRenderer
@@ -272,6 +274,17 @@ def test_calls_that_the_package_cannot_read(family, text, name, chat):
     chat = chat(family)
     chat.ask(user("What is it?"))
     assert [call.name for call in chat.answer(chat.tokenizer.encode(text).ids).tool_calls] == [name]
+
+
+async def test_other_episodes_go_on_while_a_long_reply_is_parsed(chat):
+    chat, command = chat("deepseek-v4"), "x" * caller.QUICK_TOKENS
+    chat.ask(user("What is it?"))
+    order = []
+    asyncio.get_running_loop().call_soon(order.append, "another episode")
+    order.append(
+        await caller.parse(chat.renderer, chat.ids_of(assistant("", command)), chat.prompt)
+    )
+    assert order == ["another episode", assistant("", command)]
 
 
 def test_a_reply_of_blanks_takes_linear_time():

@@ -1,5 +1,6 @@
 """Asking the model for one reply: with which settings, and what node its answer makes."""
 
+import asyncio
 import hashlib
 import time
 from collections.abc import Sequence
@@ -13,10 +14,13 @@ from rollmesh.coordinator.graph import Prompt, sampled_node
 from rollmesh.coordinator.images import has_stray_image_token
 from rollmesh.coordinator.ledger import Episode, Ledger
 from rollmesh.coordinator.limits import Allowance, LimitReached, Stopped, allowance
+from rollmesh.coordinator.rendering.base import Renderer
 from rollmesh.coordinator.replies import MAX_SEED, shorten
 from rollmesh.coordinator.routing import first_missing_row
 from rollmesh.coordinator.seat import Seat
 from rollmesh.core.sampling import with_defaults
+
+QUICK_TOKENS = 512
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,7 @@ class Caller:
             seconds=time.monotonic() - began,
             retries=answer.retries,
         )
-        node = self._node(prompt, reply, seed)
+        node = await self._node(prompt, reply, seed)
         return Turn(node, call, _cut_off_by(reply, allowed), reply.experts, reply.body)
 
     async def _sampling(
@@ -123,16 +127,23 @@ class Caller:
         digest = hashlib.blake2b(repr(parts).encode(), digest_size=4).digest()
         return int.from_bytes(digest) % MAX_SEED
 
-    def _node(self, prompt: Prompt, reply: Reply, seed: int) -> pb.Node:
+    async def _node(self, prompt: Prompt, reply: Reply, seed: int) -> pb.Node:
         renderer, closed = self._model.renderer, False
         message = reply.message or pb.Message(role="assistant")
         if renderer:
-            message = renderer.parse(reply.ids, prompt.tools, prompt.rendering.note)
+            message = await parse(renderer, reply.ids, prompt)
             closed = reply.ids[-1] in renderer.stop_ids
         for index, call in enumerate(message.tool_calls):
             # Nine letters and digits, the only kind of id that every template accepts.
             call.id = call.id or hashlib.blake2b(f"{seed}/{index}".encode()).hexdigest()[:9]
         return sampled_node(prompt, message, reply.ids, reply.logprobs, reply.kept, closed=closed)
+
+
+async def parse(renderer: Renderer, ids: Sequence[int], prompt: Prompt) -> pb.Message:
+    """Some families take seconds over a long reply, which must not stop every other episode."""
+    if len(ids) <= QUICK_TOKENS:
+        return renderer.parse(ids, prompt.tools, prompt.rendering.note)
+    return await asyncio.to_thread(renderer.parse, ids, prompt.tools, prompt.rendering.note)
 
 
 def _cut_off_by(reply: Reply, allowed: Allowance | None) -> str:

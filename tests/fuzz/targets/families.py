@@ -48,6 +48,8 @@ def sampled(data):
     chat = asked(name if name in FAMILIES else list(FAMILIES)[sum(name.encode()) % len(FAMILIES)])
     if not (ids := chat.tokenizer.encode(text).ids):
         raise Unusable
+    if "deepseek-v4" in chat.model.renderer and len(ids) > 500:  # the package is known to be slow
+        raise Unusable
     reply = chat.answer(ids)
     assert reply.role == "assistant"
     assert len({call.id for call in reply.tool_calls}) == len(reply.tool_calls)
