@@ -4,6 +4,7 @@ import pytest
 
 from rollmesh.core.errors import InputError
 from rollmesh.ecosystems.harbor import harbor, rewards
+from rollmesh.ecosystems.harbor.compose_file import env_file
 from rollmesh.ecosystems.harbor.variables import fill, fill_all
 from tests.harbor.samples import COMPOSE, HOST, SECRET, samples
 from tests.harbor.support import IMAGE, PYTHON, load, task, write, write_all
@@ -288,3 +289,26 @@ def test_a_reward_file_holds_finite_numbers(name, data, expected):
     else:
         with pytest.raises(ValueError, match=r"is (empty|not)"):
             rewards.parse(name, data)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        task(f'{IMAGE}memory = "{"9" * 400}G"'),
+        db(f"mem_limit: {'9' * 400}g"),
+        db(f"healthcheck: {{ test: a, interval: {'9' * 400}s }}"),
+    ],
+    ids=["an old size", "a size", "a time"],
+)
+def test_a_number_that_no_float_holds_is_refused(tmp_path, files):
+    with pytest.raises(InputError, match="such as"):
+        load(tmp_path, files)
+
+
+def test_long_lines_take_linear_time(tmp_path):
+    """In quadratic time, each would pass the limit on a test."""
+    blanks = " " * 1_000_000
+    instruction, dockerfile = "<!--" + "canary" * 500_000, f"FROM a\nWORKDIR{blanks}\n"
+    files = task("", instruction, environment__Dockerfile=dockerfile)
+    assert load(tmp_path, files, dockerfile="ignore").prompt == instruction
+    assert env_file(f"A=a{blanks}b # c", ".env") == {"A": f"a{blanks}b"}

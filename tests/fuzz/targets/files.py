@@ -7,8 +7,8 @@ from rollmesh.coordinator import git
 from rollmesh.core import packing
 from rollmesh.core.errors import InputError
 from rollmesh.ecosystems.harbor import harbor as harbor_taskset
+from rollmesh.taskset.data import data as data_taskset
 from rollmesh.taskset.replay import replay
-from tests.data.loading import load
 from tests.fuzz.target import as_json, as_text, scratch_folder, target, with_nesting
 from tests.harbor.samples import samples
 from tests.harbor.support import write
@@ -22,9 +22,10 @@ def check_loads(name, data):
         (path := scratch / name).write_bytes(data)
         for scoring in ("exact", "numeric"):
             try:
-                assert all(task.prompt for task in load(path, scoring=scoring))
+                for task in data_taskset(split="eval", source=str(path), scoring=scoring):
+                    assert packing.pack(task, "data", data_taskset.__module__).prompt
             except InputError as refusal:
-                assert str(path) in str(refusal) and "Error: " not in str(refusal), refusal
+                assert str(path) in str(refusal), refusal
 
 
 @target(
@@ -41,7 +42,8 @@ def delimited(data):
     with scratch_folder() as scratch:
         with (scratch / "rows.csv").open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows([("prompt", "answer"), (cell, "1")])
-        assert [task.prompt for task in load(scratch / "rows.csv")] == [cell]
+        (task,) = data_taskset(split="eval", source=str(scratch / "rows.csv"))
+        assert task.prompt == cell
 
 
 @target(
@@ -85,7 +87,7 @@ HARBOR_WORDS = [
     "-->",
     "inf",
 ]
-HARBOR_WORDS += ["nan", "9" * 30, "[[steps]]\n", "\nFROM ", "\nWORKDIR ", ": ", "- ", " = ", "**/"]
+HARBOR_WORDS += ["nan", "9" * 400, "[[steps]]\n", "\nFROM ", "\nWORKDIR ", ": ", "- ", " = ", "**/"]
 
 
 @target([{name: text for name, text in files.items() if text} for files in TASKS], HARBOR_WORDS)

@@ -120,7 +120,7 @@ def _existing(dockerfile: Path) -> Path:
 def _last_workdir(dockerfile: str) -> str:
     """Instructions count on it, even when the rest of the Dockerfile is left out."""
     workdir = ""
-    for word, value in re.findall(r"(?im)^[ \t]*(FROM|WORKDIR)[ \t]+(.*\S)", dockerfile):
+    for word, value in re.findall(r"(?im)^[ \t]*(FROM|WORKDIR)[ \t]++(.*\S)", dockerfile):
         is_from = word.upper() == "FROM"
         workdir = "" if is_from else posixpath.join("/", workdir, value.strip("\"'"))
     return "" if "$" in workdir else workdir and posixpath.normpath(workdir)

@@ -10,16 +10,16 @@ from pydantic import BeforeValidator, Field
 
 from rollmesh.core.errors import InputError
 from rollmesh.core.plugins import validation_message
-from rollmesh.ecosystems.harbor.config import Table
+from rollmesh.ecosystems.harbor.config import NUMBER, Table
 from rollmesh.ecosystems.harbor.plan import Condition
 
 NAME = "docker-compose.yaml"
 MAX_VALUES = 100_000
 _NANOSECONDS = {"h": 3600e9, "ms": 1e6, "m": 60e9, "s": 1e9, "us": 1e3, "ns": 1}
-_SPAN = re.compile(rf"(\d+\.?\d*)({'|'.join(_NANOSECONDS)})")
+_SPAN = re.compile(rf"({NUMBER})({'|'.join(_NANOSECONDS)})")
 _MEGABYTES = {"": 2**-20, "k": 2**-10, "m": 1, "g": 1024}
 _ASSIGNMENT = re.compile(
-    r"""(?:export\s+)?([\w.-]+)\s*=\s*(?:'([^']*)'|"([^"\\]*)"|(?!['"])(.*?))(?:\s+#.*)?"""
+    r"""(?:export\s+)?([\w.-]+)\s*=\s*(?:'([^']*)'|"([^"\\]*)"|(?!['"])(.*?))(?:(?<!\s)\s+#.*)?"""
 )
 
 
@@ -167,7 +167,7 @@ def nanoseconds(span: str) -> int:
 
 
 def megabytes(size: str) -> int:
-    if not (match := re.fullmatch(r"(\d+\.?\d*) ?([kmg]?)i?b?", size.lower())):
+    if not (match := re.fullmatch(rf"({NUMBER}) ?([kmg]?)i?b?", size.lower())):
         raise InputError(f"{NAME} has the size {size!r:.80}. Write one such as 512m or 2g.")
     return int(float(match[1]) * _MEGABYTES[match[2]])
 

@@ -18,6 +18,8 @@ logger = logging.getLogger(__name__)
 SCHEMA_VERSION = (1, 4)
 MAIN = "main"
 """The service in which the agent and the tests run."""
+NUMBER = r"\d{1,18}(?:\.\d{0,18})?"  # so that none is infinite as a float, or slow to match
+_OLD_SIZE = re.compile(rf"\s*({NUMBER}|\.\d+)\s*([KMG])\s*")
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024}
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -90,9 +92,7 @@ class Environment(Reach):
         for old in ("memory", "storage"):
             if isinstance(table, dict) and old in table:
                 given = table.pop(old)
-                if not (
-                    size := re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([KMG])\s*", f"{given}".upper())
-                ):
+                if not (size := _OLD_SIZE.fullmatch(f"{given}".upper())):
                     raise ValueError(f'{old} must be a size such as "2G" or "512M", not {given!r}')
                 megabytes = int(float(size[1]) * _MEGABYTES[size[2]])
                 if table.setdefault(f"{old}_mb", megabytes) != megabytes:

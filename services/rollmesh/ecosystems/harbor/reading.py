@@ -19,7 +19,7 @@ from rollmesh.ecosystems.harbor.files import Folder
 from rollmesh.ecosystems.harbor.options import Options
 from rollmesh.ecosystems.harbor.variables import Variables
 
-_CANARY = re.compile(r"<!--.*canary.*-->|#.*canary.*", re.IGNORECASE)
+_CANARY = re.compile(r"(?=.*canary)(?:<!--.*-->|#.*)", re.IGNORECASE)
 _ALWAYS_KEPT = "/logs/artifacts"
 
 
