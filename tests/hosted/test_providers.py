@@ -7,7 +7,7 @@ import grpc
 import pytest
 
 from rollmesh import v1 as pb
-from rollmesh.core.errors import Failed, SandboxDied
+from rollmesh.core.errors import Failed, InputError, SandboxDied
 from rollmesh.rpc.sandbox import Sandbox
 from rollmesh.runtime import bundles
 from rollmesh.testing.conformance.leases import describe
@@ -33,6 +33,8 @@ class HostedTests(OnAStandIn):
         sandbox, machine = Sandbox(handle), cloud.machines[-1]
         result = await sandbox.exec('pwd; id -u; echo "$GREETING" $HOME')
         assert (result.stdout, sandbox.image.user) == ("/srv/app\n0\na=b\nc /root\n", "0")
+        with pytest.raises(InputError, match="cannot read an image's command"):
+            await sandbox.spawn()
         environments = (await sandbox.exec("cat /proc/[0-9]*/environ")).stdout
         described = await describe(service, id=self.runtime)
         assert "GREETING" in environments

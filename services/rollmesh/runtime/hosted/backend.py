@@ -75,7 +75,7 @@ class Hosted(Backend):
 
     def image_of(self, sandbox: Sandbox) -> pb.ImageDefaults:
         assert isinstance(sandbox, HostedSandbox)
-        return pb.ImageDefaults(user=sandbox.image.user)
+        return pb.ImageDefaults(user=sandbox.image.user, program_is_unknown=True)
 
     async def build(self, digest: str, dockerfile: str, context: AsyncIterator[bytes]) -> None:
         raise InputError(_NO_BUILDS.format(self._id))
