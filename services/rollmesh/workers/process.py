@@ -54,7 +54,7 @@ class WorkerProcess(asyncio.Protocol):
             await asyncio.wait_for(self._closed.wait(), 1)
         if self._transport:
             self._transport.abort()
-        return f"got {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+        return f"got {_signal_name(-code)}" if code < 0 else f"exited with status {code}"
 
     def send(self, frame: bytes) -> None:
         if not self._unsent:
@@ -92,6 +92,13 @@ class WorkerProcess(asyncio.Protocol):
         if self._transport and not self._transport.is_closing():
             self._transport.write(b"".join(self._unsent))
             self._unsent.clear()
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:  # most real-time signals have none
+        return f"signal {number}"
 
 
 def _variables_in(environment: Path) -> dict[str, str]:
