@@ -3,7 +3,8 @@
 import pytest
 
 from rollmesh import v1 as pb
-from rollmesh.testing import Answer, routed_experts
+from rollmesh.testing import Answer
+from rollmesh.testing.apis.tokens import routed_experts
 from tests.support.runs import BASH, assert_failed, assert_scored, play, samples_of, task
 
 SERVERS = ["vllm", "prime-rl", "vllm-completions", "sglang", "llamacpp"]
@@ -62,7 +63,7 @@ def test_routed_experts_are_the_same_in_every_encoding(serve, server):
     (sample,) = samples_of(run)
     fed = sample.token_ids.tolist()[:-1]
     assert sample.routed_experts.tolist() == [routed_experts(*at, 3, 2) for at in enumerate(fed)]
-    assert sum(rows.experts.shape[0] for rows in played.of("routing")) == len(fed)
+    assert sum(rows.experts.shape[0] for rows in played.of("routed_experts")) == len(fed)
 
 
 @pytest.mark.parametrize(

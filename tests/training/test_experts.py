@@ -11,7 +11,8 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from rollmesh import v1 as pb
 from rollmesh.rpc.sizes import MAX_MESSAGE_BYTES
-from rollmesh.testing import Answer, FakeModel, routed_experts
+from rollmesh.testing import Answer, FakeModel
+from rollmesh.testing.apis.tokens import routed_experts
 from rollmesh.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 from tests.promises.test_tokens import random_plan, written
 from tests.support.runs import (
@@ -82,7 +83,8 @@ def test_bytes_grow_with_the_tokens_and_not_with_the_turns(cluster, new_run, mod
     assert_routed(sample, (60, 8))
     assert sample.routed_experts.nbytes > MAX_MESSAGE_BYTES
     assert (
-        sum(len(rows.experts.data) for rows in played.of("routing")) == sample.routed_experts.nbytes
+        sum(len(rows.experts.data) for rows in played.of("routed_experts"))
+        == sample.routed_experts.nbytes
     )
     starts = [call.body["sampling_params"]["routed_experts_prompt_start"] for call in model.calls]
     ends = [len(call.prompt_ids) + len(call.sampled_ids) - 1 for call in model.calls]
@@ -113,5 +115,5 @@ def test_a_reply_without_its_rows_is_not_trained_on(new_run, model):
 
 def test_rows_that_nobody_asked_for_are_not_stored(new_run):
     run = new_run()
-    assert not play(run).of("routing")
+    assert not play(run).of("routed_experts")
     assert samples_of(run)[0].routed_experts is None

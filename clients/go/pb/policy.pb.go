@@ -228,7 +228,7 @@ type GenerateResponse struct {
 	// For a request with images: the prompt as the model read it, and where each image is.
 	PromptIds    []uint32       `protobuf:"varint,8,rep,packed,name=prompt_ids,json=promptIds,proto3" json:"prompt_ids,omitempty"`
 	Placeholders []*Placeholder `protobuf:"bytes,9,rep,name=placeholders,proto3" json:"placeholders,omitempty"`
-	// Blocks of rows as in `Routing`, for each position from `experts_from` to the last but one.
+	// Blocks of rows as in `RoutedExperts`, for each position from `experts_from` to the last but one.
 	RoutedExperts []*Tensor `protobuf:"bytes,10,rep,name=routed_experts,json=routedExperts,proto3" json:"routed_experts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -75,5 +75,5 @@ def _samples(
             )
             for sample in flatten(trace, heading):
                 path = [seqs[trace.id, span.node] for span in sample.spans] if is_routed else []
-                rows = (e for seq in path for e in reader.following(run_id, seq, "routing"))
-                yield sample, (event.routing.experts for event in rows)
+                rows = (e for seq in path for e in reader.following(run_id, seq, "routed_experts"))
+                yield sample, (event.routed_experts.experts for event in rows)

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 MAX_UNCOMMITTED_BYTES = 256 << 20
 UNHURRIED_SECONDS = 0.2
-_UNHURRIED = {KINDS["node"], KINDS["call"], KINDS["routing"]}
+_UNHURRIED = {KINDS["node"], KINDS["call"], KINDS["routed_experts"]}
 """Nothing waits for these, and a commit costs far more than an event in it."""
 
 

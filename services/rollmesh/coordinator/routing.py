@@ -1,4 +1,4 @@
-"""Sharing out a call's routed experts among the nodes that it adds. See `Routing` in the protos."""
+"""Sharing out a call's routed experts among the nodes that it adds. See `pb.RoutedExperts`."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,7 +13,9 @@ def first_missing_row(prompt: Prompt) -> int:
     return prompt.path[kept - 1].length - 1 if kept else 0
 
 
-def share_out(experts: Sequence[pb.Tensor], first_row: int, vertex: Vertex) -> Iterator[pb.Routing]:
+def share_out(
+    experts: Sequence[pb.Tensor], first_row: int, vertex: Vertex
+) -> Iterator[pb.RoutedExperts]:
     """The vertex's own rows, of blocks that begin at the position `first_row`."""
     start, end = vertex.length - len(vertex.node.token_ids) - 1, vertex.length - 1
     for block in experts:
@@ -22,5 +24,5 @@ def share_out(experts: Sequence[pb.Tensor], first_row: int, vertex: Vertex) -> I
             width = tensors.row_bytes(block)
             rows = memoryview(block.data)[low * width : high * width]
             for piece in tensors.blocks(block.dtype, block.shape[1:], rows):
-                yield pb.Routing(node=vertex.node.id, experts=piece)
+                yield pb.RoutedExperts(node=vertex.node.id, experts=piece)
         first_row += block.shape[0]

@@ -145,7 +145,7 @@ class Tracer:
             for rows in routing.share_out(
                 turn.experts, first_row, self.graph.vertices[node.id - 1]
             ):
-                self.record(routing=rows)
+                self.record(routed_experts=rows)
         call.node = turn.node.id
         self.record(call=call)
         self.calls.append(call)

@@ -21,7 +21,7 @@ STATUS_FAILED: Status
 STATUS_CANCELLED: Status
 
 class Event(_message.Message):
-    __slots__ = ("seq", "time", "group_id", "episode_id", "attempt", "trace_id", "rescoring", "run_changed", "group_submitted", "attempt_started", "node", "call", "attempt_abandoned", "episode_ended", "group_ended", "feed_ended", "notice", "large", "episode_rescored", "group_rescored", "invitation", "routing", "trace_started")
+    __slots__ = ("seq", "time", "group_id", "episode_id", "attempt", "trace_id", "rescoring", "run_changed", "group_submitted", "attempt_started", "node", "call", "attempt_abandoned", "episode_ended", "group_ended", "feed_ended", "notice", "large", "episode_rescored", "group_rescored", "invitation", "routed_experts", "trace_started")
     SEQ_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     GROUP_ID_FIELD_NUMBER: _ClassVar[int]
@@ -43,7 +43,7 @@ class Event(_message.Message):
     EPISODE_RESCORED_FIELD_NUMBER: _ClassVar[int]
     GROUP_RESCORED_FIELD_NUMBER: _ClassVar[int]
     INVITATION_FIELD_NUMBER: _ClassVar[int]
-    ROUTING_FIELD_NUMBER: _ClassVar[int]
+    ROUTED_EXPERTS_FIELD_NUMBER: _ClassVar[int]
     TRACE_STARTED_FIELD_NUMBER: _ClassVar[int]
     seq: int
     time: float
@@ -66,9 +66,9 @@ class Event(_message.Message):
     episode_rescored: EpisodeEnded
     group_rescored: GroupEnded
     invitation: Invitation
-    routing: _trace_pb2.Routing
+    routed_experts: _trace_pb2.RoutedExperts
     trace_started: _trace_pb2.Trace
-    def __init__(self, seq: _Optional[int] = ..., time: _Optional[float] = ..., group_id: _Optional[str] = ..., episode_id: _Optional[str] = ..., attempt: _Optional[int] = ..., trace_id: _Optional[int] = ..., rescoring: _Optional[int] = ..., run_changed: _Optional[_Union[_run_pb2.Run, _Mapping]] = ..., group_submitted: _Optional[_Union[GroupSubmitted, _Mapping]] = ..., attempt_started: _Optional[_Union[AttemptStarted, _Mapping]] = ..., node: _Optional[_Union[_trace_pb2.Node, _Mapping]] = ..., call: _Optional[_Union[_trace_pb2.ModelCall, _Mapping]] = ..., attempt_abandoned: _Optional[_Union[AttemptAbandoned, _Mapping]] = ..., episode_ended: _Optional[_Union[EpisodeEnded, _Mapping]] = ..., group_ended: _Optional[_Union[GroupEnded, _Mapping]] = ..., feed_ended: _Optional[_Union[_run_pb2.FeedState, _Mapping]] = ..., notice: _Optional[str] = ..., large: _Optional[_Union[_trace_pb2.BlobRef, _Mapping]] = ..., episode_rescored: _Optional[_Union[EpisodeEnded, _Mapping]] = ..., group_rescored: _Optional[_Union[GroupEnded, _Mapping]] = ..., invitation: _Optional[_Union[Invitation, _Mapping]] = ..., routing: _Optional[_Union[_trace_pb2.Routing, _Mapping]] = ..., trace_started: _Optional[_Union[_trace_pb2.Trace, _Mapping]] = ...) -> None: ...
+    def __init__(self, seq: _Optional[int] = ..., time: _Optional[float] = ..., group_id: _Optional[str] = ..., episode_id: _Optional[str] = ..., attempt: _Optional[int] = ..., trace_id: _Optional[int] = ..., rescoring: _Optional[int] = ..., run_changed: _Optional[_Union[_run_pb2.Run, _Mapping]] = ..., group_submitted: _Optional[_Union[GroupSubmitted, _Mapping]] = ..., attempt_started: _Optional[_Union[AttemptStarted, _Mapping]] = ..., node: _Optional[_Union[_trace_pb2.Node, _Mapping]] = ..., call: _Optional[_Union[_trace_pb2.ModelCall, _Mapping]] = ..., attempt_abandoned: _Optional[_Union[AttemptAbandoned, _Mapping]] = ..., episode_ended: _Optional[_Union[EpisodeEnded, _Mapping]] = ..., group_ended: _Optional[_Union[GroupEnded, _Mapping]] = ..., feed_ended: _Optional[_Union[_run_pb2.FeedState, _Mapping]] = ..., notice: _Optional[str] = ..., large: _Optional[_Union[_trace_pb2.BlobRef, _Mapping]] = ..., episode_rescored: _Optional[_Union[EpisodeEnded, _Mapping]] = ..., group_rescored: _Optional[_Union[GroupEnded, _Mapping]] = ..., invitation: _Optional[_Union[Invitation, _Mapping]] = ..., routed_experts: _Optional[_Union[_trace_pb2.RoutedExperts, _Mapping]] = ..., trace_started: _Optional[_Union[_trace_pb2.Trace, _Mapping]] = ...) -> None: ...
 
 class GroupSubmitted(_message.Message):
     __slots__ = ("task", "size")

@@ -206,7 +206,7 @@ class Node(_message.Message):
     placeholders: _containers.RepeatedCompositeFieldContainer[Placeholder]
     def __init__(self, id: _Optional[int] = ..., parent: _Optional[int] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., sampled: bool = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., token_ids: _Optional[_Iterable[int]] = ..., mask: _Optional[_Iterable[bool]] = ..., is_content: _Optional[_Iterable[bool]] = ..., logprobs: _Optional[_Iterable[float]] = ..., kept: _Optional[_Union[KeptSets, _Mapping]] = ..., fork: _Optional[_Union[Fork, str]] = ..., replayed: bool = ..., placeholders: _Optional[_Iterable[_Union[Placeholder, _Mapping]]] = ...) -> None: ...
 
-class Routing(_message.Message):
+class RoutedExperts(_message.Message):
     __slots__ = ("node", "experts")
     NODE_FIELD_NUMBER: _ClassVar[int]
     EXPERTS_FIELD_NUMBER: _ClassVar[int]

@@ -176,7 +176,7 @@ export type GenerateResponse = Message<"rollmesh.v1.GenerateResponse"> & {
   placeholders: Placeholder[];
 
   /**
-   * Blocks of rows as in `Routing`, for each position from `experts_from` to the last but one.
+   * Blocks of rows as in `RoutedExperts`, for each position from `experts_from` to the last but one.
    *
    * @generated from field: repeated rollmesh.v1.Tensor routed_experts = 10;
    */
