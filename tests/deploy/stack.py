@@ -101,7 +101,7 @@ class Stack:
         self.settings["images"] = [_image("rollmesh", IMAGE), _image("postgres", POSTGRES)]
         self.settings["configMapGenerator"][1]["literals"] += [
             f"ROLLMESH_KUBERNETES_IMAGE={BUSYBOX}",
-            f"ROLLMESH_KUBERNETES_KIT_IMAGE={IMAGE}",
+            f"ROLLMESH_KUBERNETES_PYTHON_IMAGE={IMAGE}",
             "ROLLMESH_KUBERNETES_WAIVE_NETWORK_POLICY=true",
         ]
         self.settings["patches"] = [

@@ -144,7 +144,10 @@ REFUSED = [
     (task(IMAGE + 'env = { A = "${HARBOR_WITHHELD}" }'), "HARBOR_WITHHELD. To allow"),
     (task(IMAGE + '[verifier]\nenv = { A = "${HARBOR_UNSET}" }'), "needs HARBOR_UNSET"),
     (task(IMAGE + 'env = { A = "${HARBOR_UNSET:-}" }'), "needs HARBOR_UNSET. Set it"),
-    (task(IMAGE + 'env = { A = "${OPENAI_API_KEY:-}" }'), "taskset.env=OPENAI_API_KEY:TASK_KEY"),
+    (
+        task(IMAGE + 'env = { A = "${OPENAI_API_KEY:-}" }'),
+        "taskset.forward_env=OPENAI_API_KEY:TASK_KEY",
+    ),
     (task(SERVER), "needs a url or a command"),
     (task(SERVER + 'url = "http://a/${HARBOR_WITHHELD}"'), "a variable in its url"),
     (task(SERVER + 'url = "http://a"\nheaders.A = "${B:-$}{HARBOR_WITHHELD}"'), "To allow"),
@@ -174,7 +177,7 @@ REFUSED = [
 @pytest.mark.parametrize(("files", "message"), REFUSED, ids=[message for _, message in REFUSED])
 def test_a_wrong_task_is_refused_with_the_cause(tmp_path, files, message):
     with pytest.raises(InputError) as caught:
-        load(tmp_path, files, env=["HARBOR_ALLOWED", "HARBOR_UNSET", "OPENAI_API_KEY"])
+        load(tmp_path, files, forward_env=["HARBOR_ALLOWED", "HARBOR_UNSET", "OPENAI_API_KEY"])
     assert message in str(caught.value)
 
 
@@ -188,7 +191,9 @@ def test_a_link_may_not_lead_out_of_the_task(tmp_path, name):
 
 
 def test_a_task_holds_the_names_of_variables_and_never_their_values(tmp_path):
-    read = harbor(str(write_all(tmp_path, samples())), env=["HARBOR_ALLOWED", "HARBOR_JUDGE"])
+    read = harbor(
+        str(write_all(tmp_path, samples())), forward_env=["HARBOR_ALLOWED", "HARBOR_JUDGE"]
+    )
     everything = "".join(each.model_dump_json() for each in read)
     assert "${HARBOR_ALLOWED}" in everything
     assert [value for value in HOST.values() if value in everything] == []
@@ -197,7 +202,7 @@ def test_a_task_holds_the_names_of_variables_and_never_their_values(tmp_path):
 def test_a_variable_may_have_another_name_on_the_host(tmp_path):
     toml = SERVER + 'url = "http://a"\nheaders.A = "Bearer ${HARBOR_WITHHELD}"\n'
     files = task(toml + '[verifier]\nenv = { KEY = "${HARBOR_WITHHELD}" }')
-    plan = load(tmp_path, files, env=["HARBOR_WITHHELD:HARBOR_ALLOWED"]).plan
+    plan = load(tmp_path, files, forward_env=["HARBOR_WITHHELD:HARBOR_ALLOWED"]).plan
     assert fill_all(plan.steps[0].grading.env) == {"KEY": SECRET}
     assert plan.servers[0].headers == {"A": "Bearer ${HARBOR_ALLOWED}"}
     assert plan.secrets == ["HARBOR_ALLOWED"]
@@ -206,13 +211,13 @@ def test_a_variable_may_have_another_name_on_the_host(tmp_path):
 def test_a_variable_that_only_the_solution_asks_for_is_a_secret_too(tmp_path):
     files = task(IMAGE + '[solution.env]\nA = "${HARBOR_ALLOWED}"\nB = "${HARBOR_WITHHELD}"')
     assert load(tmp_path, files).artifacts == ["/logs/artifacts"]
-    read = load(tmp_path, files, env=["HARBOR_ALLOWED"])
+    read = load(tmp_path, files, forward_env=["HARBOR_ALLOWED"])
     assert (read.plan.secrets, read.artifacts) == (["HARBOR_ALLOWED"], [])
 
 
 def test_a_value_in_place_of_a_name_is_refused_and_not_repeated(tmp_path):
     with pytest.raises(InputError, match="never a value") as caught:
-        load(tmp_path, task(), env=[f"KEY={SECRET}"])
+        load(tmp_path, task(), forward_env=[f"KEY={SECRET}"])
     assert SECRET not in str(caught.value)
 
 
@@ -237,7 +242,7 @@ def test_compose_fills_in_variables_as_compose_does(tmp_path):
     files = db(f"environment: {json.dumps(dict(zip('ABCD', values, strict=True)))}, mem_limit: 1g")
     files["task.toml"] += 'env = { TASKS = "$5" }'
     files["environment/.env"] = "# a note\nEMPTY=\nexport FILED='x $y' # another"
-    read = load(tmp_path, files, env=["HARBOR_ALLOWED"])
+    read = load(tmp_path, files, forward_env=["HARBOR_ALLOWED"])
     assert list(fill_all(read.plan.box.services["db"].env).values()) == list(values.values())
     assert read.sidecars["db"].sandbox["memory_mb"] == 1024
 

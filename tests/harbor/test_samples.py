@@ -43,7 +43,7 @@ def folder(tmp_path_factory):
 
 
 def run(command, folder, out, *flags):
-    flags = [f"--set=taskset.env={ALLOWED}", "-o", out, "--json", *flags]
+    flags = [f"--set=taskset.forward_env={ALLOWED}", "-o", out, "--json", *flags]
     ran = rollmesh(command, folder, *flags, env=os.environ | HOST)
     assert ran.returncode in (0, 1), ran.stderr
     return ran

@@ -157,7 +157,7 @@ def test_listed_tasks_are_chosen_by_split_and_index(run_on, model, notes):
 
 
 def test_no_seed_is_in_both_splits(run_on):
-    run = run_on("obedient", count=3)
+    run = run_on("obedient", size=3)
     keys = [task.key for split in ("train", "eval") for task in tasks_of(run, 9, split=split)]
     assert len(set(keys)) == len(keys) == 6
 

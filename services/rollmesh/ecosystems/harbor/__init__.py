@@ -35,13 +35,13 @@ def harbor(
     exclude: Names = (),
     dockerfile: Dockerfiles = "auto",
     image: str = "",
-    env: Names = (),
+    forward_env: Names = (),
     reward_keys: Names = (),
     floor_errors: bool = False,
     ignore: Names = (),
 ) -> list[Task]:
     """Harbor tasks from a folder, a git repository, a registry or the hub."""
-    options = Options(dockerfile, image, sources_of(env), reward_keys, floor_errors, ignore)
+    options = Options(dockerfile, image, sources_of(forward_env), reward_keys, floor_errors, ignore)
     chosen = _choose(sources.find(source, path, registry), tasks, exclude)
     # All are read before any runs, so that one that is refused does not end a run after hours.
     read, refused = [], []

@@ -31,7 +31,9 @@ def sources_of(allowed: Collection[str]) -> dict[str, str]:
     sources = {}
     for entry in allowed:
         if not (match := _ALLOWANCE.fullmatch(entry)):  # not shown, since it may hold a value
-            raise InputError("taskset.env takes NAME or NAME:NAME_ON_THE_HOST, and never a value.")
+            raise InputError(
+                "taskset.forward_env takes NAME or NAME:NAME_ON_THE_HOST, and never a value."
+            )
         sources[match[1]] = match[2] or match[1]
     return sources
 
@@ -119,7 +121,7 @@ class Variables:
         if source in KEY_VARIABLES and source not in os.environ:
             raise InputError(
                 f"{where} needs {name}, but only the coordinator is given {source}. Put a key for "
-                f"the task in another variable, and name that: taskset.env={name}:TASK_KEY."
+                f"the task in another variable, and name that: taskset.forward_env={name}:TASK_KEY."
             )
         if source not in os.environ:
             raise InputError(f"{where} needs {source}. Set it where the taskset service runs.")
@@ -134,10 +136,11 @@ class Variables:
 
     def _refuse(self, name: str, where: str) -> NoReturn:
         raise InputError(
-            f"{where} asks for the host's variable {name}. To allow that, add it to taskset.env."
+            f"{where} asks for the host's variable {name}. "
+            "To allow that, add it to taskset.forward_env."
         )
 
 
 @functools.cache
 def _warn_of_default(name: str) -> None:
-    logger.warning("A task gets its default for %s, which is not in taskset.env.", name)
+    logger.warning("A task gets its default for %s, which is not in taskset.forward_env.", name)

@@ -23,7 +23,7 @@ def openenv(
     split: str,
     source: Url,
     server_split: str | None = None,
-    count: pydantic.PositiveInt | None = None,
+    size: pydantic.PositiveInt | None = None,
     reset: dict[str, pydantic.JsonValue] | None = None,
     instructions: str = "",
     system_prompt: str | None = None,
@@ -59,11 +59,11 @@ def openenv(
             connect_seconds=connect_seconds,
         )
 
-    return Numbered(range(shelf.count)[:count] if shelf else seeds(split, count), build)
+    return Numbered(range(shelf.count)[:size] if shelf else seeds(split, size), build)
 
 
-def seeds(split: str, count: int | None = None) -> range:
+def seeds(split: str, size: int | None = None) -> range:
     """No seed is in both splits."""
     if split == "eval":
-        return range(FIRST_TRAINING_SEED)[: count or 100]
-    return range(FIRST_TRAINING_SEED, FIRST_TRAINING_SEED + (count or 100_000))
+        return range(FIRST_TRAINING_SEED)[: size or 100]
+    return range(FIRST_TRAINING_SEED, FIRST_TRAINING_SEED + (size or 100_000))

@@ -66,7 +66,7 @@ class Kubernetes(Settings, Backend):
         self._background.spawn(self._watch.follow_forever())
         self._background.spawn(sweep.sweep_forever(self._api))
         self._pool = WarmPool(self.warm, self._boot)
-        self._probe = Probe(self._boot, self._operator.kit_image, self._background)
+        self._probe = Probe(self._boot, self._operator.python_image, self._background)
         self._warned_at = -math.inf
 
     async def check_can_restrict(self) -> None:

@@ -89,7 +89,7 @@ def pod(
         containers[0]["volumeMounts"].append({"name": "bundles", "readOnly": True, **mount})
     make_kit = _container(
         "kit",
-        operator.kit_image,
+        operator.python_image,
         ["python3", "-I", "-S", "-B", f"{_SOURCE}/kit.py", kit.MOUNT],
         resources=_KIT_RESOURCES,
         volumeMounts=[_KIT | {"readOnly": False}, {"name": "source", "mountPath": _SOURCE}],
@@ -106,7 +106,7 @@ def pod(
             "containers": containers,
             "volumes": volumes,
             "restartPolicy": "Never",
-            "activeDeadlineSeconds": operator.deadline_seconds,
+            "activeDeadlineSeconds": operator.lifetime_seconds,
             # With 0, the scheduler would give its room away before the node had freed it.
             "terminationGracePeriodSeconds": 1,
             "automountServiceAccountToken": False,

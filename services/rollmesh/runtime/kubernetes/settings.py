@@ -19,10 +19,10 @@ class Operator(pydantic.BaseModel, frozen=True):
 
     namespace: str = pydantic.Field(default="", pattern="^[a-z0-9-]{0,63}$")
     context: str | None = None
-    kit_image: str = "python:3.12-slim"
+    python_image: str = "python:3.12-slim"
     waive_network_policy: bool = False
     bundle_claim: str = ""
-    deadline_seconds: int = pydantic.Field(default=86_400, gt=0, lt=2**31)
+    lifetime_seconds: int = pydantic.Field(default=86_400, gt=0, lt=2**31)
     schedule_seconds: float = pydantic.Field(default=300, gt=0, le=600)
 
 

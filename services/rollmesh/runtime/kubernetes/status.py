@@ -59,7 +59,7 @@ def failure_to_start(pod: Json) -> RollmeshError | None:
             return NotReady(f"The container {name} of {image!r} cannot start. {said}")
         if ended and name == "kit" and ended["exitCode"]:
             return NotReady(
-                f"Cannot pack the Python of {image!r}. ROLLMESH_KUBERNETES_KIT_IMAGE must have "
+                f"Cannot pack the Python of {image!r}. ROLLMESH_KUBERNETES_PYTHON_IMAGE must have "
                 f"`ldd`, and `python3` 3.11 or later. {_words(ended)}"
             )
         if ended and name not in is_init:
