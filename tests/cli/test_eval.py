@@ -42,7 +42,9 @@ def test_a_spreadsheet_is_evaluated_shown_and_exported(model, server, tmp_path):
     assert [summary[name] for name in ("episodes", "scored", "failed", "cancelled")] == [4, 4, 0, 0]
     assert (summary["reward_mean"], summary["reward_stderr"]) == (0.75, 0.25)
     assert summary["pass_at"] == {"1": 0.75, "2": 1}
-    assert summary["tokens"]["completion"] == sum(len(call.sampled_ids) for call in model.calls)
+    assert summary["usage"]["completion_tokens"] == sum(
+        len(call.sampled_ids) for call in model.calls
+    )
 
     episodes = rows("out", "--format", "episodes")
     assert [(e["status"], e["reward"], e["stop_reason"], e["task"]["id"]) for e in episodes][

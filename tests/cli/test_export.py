@@ -14,7 +14,8 @@ from rollmesh.cli.main import app
 from rollmesh.core.errors import InputError
 from rollmesh.harness.programs.terminus import Terminus
 from rollmesh.runtime import bundles
-from rollmesh.testing import IMAGE, FakeModel, write_tokenizer
+from rollmesh.testing import FakeModel, write_tokenizer
+from rollmesh.testing.tokenizer import IMAGE
 from tests.support import varied
 from tests.support.runs import samples_of, task
 from tests.support.sandboxes import needs_agents
@@ -140,7 +141,6 @@ def test_a_samples_images_are_in_its_row_or_once_in_a_folder(export, tmp_path):
 @pytest.mark.parametrize(
     ("rows", "flags"),
     [
-        ("samples", ["--format=parquet", "-o", "out"]),
         ("samples", ["-o", "out.parquet"]),
         ("episodes", ["--format=episodes", "-o", "new/out.parquet"]),
     ],
@@ -315,7 +315,6 @@ async def test_harbors_validator_accepts_atif_and_rejects_a_broken_one(export, t
         (["--format=atif", "-o", "out.jsonl"], "Add --images DIR"),
         (["--format=samples", "-o", "out.jsonl"], "gives no tokens"),
         (["-o", "out.csv"], "Use FILE.jsonl"),
-        (["--format=parquet"], "needs a file"),
         (["--format=sft", "-o", "out.parquet"], "holds samples or episodes"),
         (["--format=sft", "--min-reward=nan"], "must be a number"),
         (["--format=sft", "--images=i"], "--images is for"),

@@ -51,7 +51,6 @@ Assignments = Annotated[
 class Format(enum.StrEnum):
     episodes = "episodes"
     samples = "samples"
-    parquet = "parquet"
     sft = "sft"
     atif = "atif"
 
@@ -259,7 +258,9 @@ def show(
     episode: Annotated[
         str | None, Argument(metavar="[EPISODE]", help="An episode's, a group's or a task's id.")
     ] = None,
-    count: Annotated[int, Option("-n", min=1, help="How many, without an id.")] = 1,
+    count: Annotated[
+        int, Option("-n", "--episodes", min=1, metavar="N", help="How many, without an id.")
+    ] = 1,
     status: Annotated[Status | None, Option(help="Only episodes that ended so.")] = None,
     tokens: Annotated[bool, Option("--tokens", help="Also show samples, by mask.")] = False,
     artifacts: Annotated[
@@ -319,7 +320,7 @@ def audit(
     ] = None,
     tolerance: Annotated[float, Option(metavar="T", help="For each token's logprob.")] = 0.01,
     episodes: Annotated[
-        int | None, Option("-n", min=1, metavar="EPISODES", help="Default: all.")
+        int | None, Option("-n", "--episodes", min=1, metavar="N", help="Default: all.")
     ] = None,
     policy_version: Annotated[
         int | None, Option(min=0, metavar="N", help="That of MODEL. Default: the run's oldest.")

@@ -10,7 +10,7 @@ from rollmesh.cli.summary import Summary
 from rollmesh.cli.terminal import harmless
 
 PLAIN_INTERVAL_SECONDS = 15.0
-_USAGE = "prompt {prompt:,}, completion {completion:,}, in {calls:,} calls"
+_USAGE = "prompt {prompt_tokens:,}, completion {completion_tokens:,}, in {calls:,} calls"
 
 
 @contextmanager
@@ -51,7 +51,7 @@ def summary_text(figures: Mapping[str, Any]) -> str:
     ]
     if (mean := figures["reward_mean"]) is not None:
         error = figures["reward_stderr"]
-        usage, judge = figures["tokens"] | {"calls": figures["model_calls"]}, figures["judge"]
+        usage, judge = figures["usage"], figures["judge_usage"]
         rows += [
             (
                 "reward",

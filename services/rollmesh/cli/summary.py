@@ -88,7 +88,7 @@ class Summary:
         self._seats: defaultdict[str, Mean] = defaultdict(Mean)
         self._phases = {phase: Mean() for phase in PHASES}
         self._stop_reasons: Counter[str] = Counter()
-        self._usage: Counter[str] = Counter(prompt=0, completion=0, calls=0)
+        self._usage: Counter[str] = Counter(prompt_tokens=0, completion_tokens=0, calls=0)
         self._judge_usage = self._usage.copy()
         self._failures: dict[tuple[int, int, str], dict[str, Any]] = {}
         self._warnings: dict[str, dict[str, Any]] = {}
@@ -123,9 +123,8 @@ class Summary:
             "stop_reasons": dict(self._stop_reasons.most_common()),
             "failures": sorted(self._failures.values(), key=lambda failure: -failure["count"]),
             "warnings": list(self._warnings.values()),
-            "tokens": {"prompt": self._usage["prompt"], "completion": self._usage["completion"]},
-            "model_calls": self._usage["calls"],
-            "judge": dict(self._judge_usage),
+            "usage": dict(self._usage),
+            "judge_usage": dict(self._judge_usage),
             "mean_seconds": _values(self._phases),
         }
 
@@ -201,7 +200,7 @@ def _warnings(trace: pb.Trace) -> Iterator[tuple[str, str]]:
 
 
 def _count(usage: pb.Usage, totals: Counter[str]) -> None:
-    totals.update(prompt=usage.prompt_tokens, completion=usage.completion_tokens, calls=usage.calls)
+    totals.update({name: getattr(usage, name) for name in totals})
 
 
 def _parts(rewards: dict[str, Mean]) -> dict[str, dict[str, float | None]]:

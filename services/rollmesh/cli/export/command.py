@@ -25,11 +25,11 @@ class Options:
 
     @property
     def is_parquet(self) -> bool:
-        return self.format == "parquet" or bool(self.output and self.output.suffix == ".parquet")
+        return bool(self.output and self.output.suffix == ".parquet")
 
     @property
     def rows(self) -> str:
-        if self.format in (None, "parquet"):
+        if self.format is None:
             return "samples" if self.is_parquet else "episodes"
         return str(self.format)
 
@@ -53,8 +53,6 @@ def export(stored: StoredRun, options: Options) -> None:
 
 
 def _check(options: Options) -> None:
-    if options.is_parquet and options.output is None:
-        raise InputError("Parquet needs a file: -o FILE.parquet")
     if options.is_parquet and options.rows not in ("samples", "episodes"):
         raise InputError(f"Parquet holds samples or episodes. Write {options.rows} to FILE.jsonl.")
     if options.output and options.output.suffix.lower() in (".csv", ".tsv", ".xlsx"):

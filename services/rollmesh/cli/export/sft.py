@@ -21,6 +21,7 @@ def sft_rows(stored: StoredRun, min_reward: float | None) -> Iterator[Row]:
             doubtful += any(n.message.role == "assistant" and not _is_own(n) for n in final.nodes)
             yield {
                 "run": stored.run.id,
+                "group": episode.event.group_id,
                 "episode": episode.event.episode_id,
                 "trace": trace.id,
                 "seat": trace.seat,
