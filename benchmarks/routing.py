@@ -83,7 +83,7 @@ def measure(turns: int, folder: Path) -> list[str]:
         with Client(address) as client:
             run = client.create_run(taskset="arithmetic", model=model)
             ours.recv()
-            run.submit([row] * 2, size=EPISODES // 2)
+            run.submit([row] * 2, group_size=EPISODES // 2)
             samples = (sample for group in run.groups(until_idle=True) for sample in group.samples)
             sizes = [s.routed_experts.nbytes for s in samples if s.routed_experts is not None]
         assert len(sizes) == EPISODES

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import rollmesh as rm
 from rollmesh import grading
-from rollmesh.core.errors import InputError, require
+from rollmesh.core.errors import require
 
 SYSTEM_PROMPT = r"Solve the problem step by step, and put the final number in \boxed{}."
 CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
@@ -35,7 +35,7 @@ def gsm8k(split: str, source: str = "openai/gsm8k") -> Iterator[WordProblem]:
     for number, row in enumerate(rows, 1):
         steps, mark, answer = (row.get("answer") or "").rpartition("####")
         if not (row.get("question") and mark and grading.last_number(answer) is not None):
-            raise InputError(
+            raise rm.InputError(
                 f"{source}: row {number} needs a question, and an answer that ends in #### NUMBER."
             )
         yield WordProblem(

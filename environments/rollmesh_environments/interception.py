@@ -26,7 +26,7 @@ class Ticket(rm.Task):
     @rm.intercept
     async def keep_polite(self, response: rm.Response, judge: rm.Judge) -> str | None:
         """The agent gets the judge's version. The model is scored and trained on its own."""
-        verdict = (await judge.ask(response.message.content, system=POLITE)).strip()
+        verdict = (await judge.ask(response.message.content, system_prompt=POLITE)).strip()
         return None if verdict == "OK" else verdict
 
     @rm.intercept

@@ -11,7 +11,7 @@ import pydantic
 
 import rollmesh as rm
 from rollmesh import grading
-from rollmesh.core.errors import InputError, require
+from rollmesh.core.errors import require
 
 DATASET = "hf:rag-datasets/rag-mini-wikipedia"
 SYSTEM_PROMPT = "Search the wiki for the answer to the question, and then reply in one sentence."
@@ -60,10 +60,10 @@ def read(source: str, *columns: str) -> Iterator[list[Any]]:
     elif Path(source).is_file():
         rows = json_lines(source)
     else:
-        raise InputError(f"{source} is neither a JSON Lines file nor hf:NAME:CONFIG:SPLIT.")
+        raise rm.InputError(f"{source} is neither a JSON Lines file nor hf:NAME:CONFIG:SPLIT.")
     for number, row in enumerate(rows, 1):
         if missing := [column for column in columns if row.get(column) is None]:
-            raise InputError(f"{source}: row {number} has no {missing[0]!r}.")
+            raise rm.InputError(f"{source}: row {number} has no {missing[0]!r}.")
         yield [str(row[column]) for column in columns]
 
 
@@ -72,7 +72,9 @@ def json_lines(file: str) -> Iterator[dict[str, Any]]:
         try:
             yield from [dict(json.loads(line))] if line.strip() else []
         except (TypeError, ValueError) as error:
-            raise InputError(f"{file}:{number}: a line must be one JSON object. {error}") from None
+            raise rm.InputError(
+                f"{file}:{number}: a line must be one JSON object. {error}"
+            ) from None
 
 
 @rm.taskset

@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rollmesh.core.errors import SandboxDied
+    from rollmesh.core.errors import InputError, SandboxDied
     from rollmesh.core.exchange import Request, Response
     from rollmesh.core.hooks import intercept, metric, reward, solution, stop, tool
     from rollmesh.core.judge import BlockingJudge, Judge
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from rollmesh.core.trace import Trace
     from rollmesh.harness.agent import Agent, Conversation, Harness, Rejected
     from rollmesh.harness.programs.program import Brief, Launch, Program
-    from rollmesh.rpc.sandbox import BlockingSandbox, ExecResult, Sandbox
+    from rollmesh.rpc.sandbox import BlockingSandbox, ExecResult, Progress, Sandbox
     from rollmesh.taskset.agents import Agents, AgentStopped, Player, Talk
     from rollmesh.v1 import Bundle, Image, Message, Sampling, Tool, ToolCall
 
@@ -35,6 +35,7 @@ __all__ = [
     "ExecResult",
     "Harness",
     "Image",
+    "InputError",
     "Judge",
     "Launch",
     "LiveTool",
@@ -43,6 +44,7 @@ __all__ = [
     "Play",
     "Player",
     "Program",
+    "Progress",
     "Rejected",
     "Request",
     "Response",
@@ -67,7 +69,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "core.errors": ("SandboxDied",),
+    "core.errors": ("InputError", "SandboxDied"),
     "core.exchange": ("Request", "Response"),
     "core.hooks": ("intercept", "metric", "reward", "solution", "stop", "tool"),
     "core.judge": ("BlockingJudge", "Judge"),
@@ -80,7 +82,7 @@ _HOMES = {
     "core.trace": ("Trace",),
     "harness.agent": ("Agent", "Conversation", "Harness", "Rejected"),
     "harness.programs.program": ("Brief", "Launch", "Program"),
-    "rpc.sandbox": ("BlockingSandbox", "ExecResult", "Sandbox"),
+    "rpc.sandbox": ("BlockingSandbox", "ExecResult", "Progress", "Sandbox"),
     "taskset.agents": ("Agents", "AgentStopped", "Player", "Talk"),
     "v1": ("Bundle", "Image", "Message", "Sampling", "Tool", "ToolCall"),
 }

@@ -66,7 +66,7 @@ def test_a_multi_turn_run_passes_audit_until_one_token_is_changed(
         harness={"id": f"{HARNESSES}:Talkative", "continuations": 1},
         sampling={"temperature": 0.7, "max_tokens": 20},
     )
-    run.submit([task(prompt=prompt) for prompt in PROMPTS], size=3, ids=["plain", "bytes"])
+    run.submit([task(prompt=prompt) for prompt in PROMPTS], group_size=3, ids=["plain", "bytes"])
     samples = samples_of(run)
     assert [len(sample.sampled_spans) for sample in samples] == [2] * 6
     decode = Tokenizer.from_file(str(download(SMOL) / "tokenizer.json")).decode

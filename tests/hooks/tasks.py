@@ -124,7 +124,7 @@ class Judged(rm.Task):
     @rm.reward
     def verdict(self, trace, judge):
         try:
-            return float(judge.ask(trace.last_reply, system="Grade it."))
+            return float(judge.ask(trace.last_reply, system_prompt="Grade it."))
         except Exception:
             return 0
 

@@ -60,7 +60,7 @@ class Namespace:
         config["users"][0]["user"] = {"token": self.token}
         config["contexts"][0]["context"]["namespace"] = self.name
         (path := self._folder / "kubeconfig").write_text(json.dumps(config))
-        self.env = {"KUBECONFIG": str(path), "ROLLMESH_KUBERNETES_KIT_IMAGE": PYTHON}
+        self.env = {"KUBECONFIG": str(path), "ROLLMESH_KUBERNETES_PYTHON_IMAGE": PYTHON}
         return self
 
     def __exit__(self, *exception):

@@ -32,7 +32,7 @@ def test_a_pod_asks_for_all_that_it_may_use():
 
 
 def test_a_pod_has_no_token_and_an_end(monkeypatch):
-    monkeypatch.setenv("ROLLMESH_KUBERNETES_DEADLINE_SECONDS", "600")
+    monkeypatch.setenv("ROLLMESH_KUBERNETES_LIFETIME_SECONDS", "600")
     spec = pod()["spec"]
     assert spec["automountServiceAccountToken"] is False
     assert (spec["activeDeadlineSeconds"], spec["restartPolicy"]) == (600, "Never")

@@ -131,7 +131,7 @@ async def test_what_cannot_be_had_is_named_and_leaves_nothing(
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"kit_image": BUSYBOX}, "KIT_IMAGE must have"),
+        ({"python_image": BUSYBOX}, "PYTHON_IMAGE must have"),
         ({"namespace": "default"}, "Give the runtime the Role"),
         ({"context": "absent"}, "Found no cluster"),
     ],
@@ -235,7 +235,7 @@ async def test_it_recovers_when_the_api_server_has_been_away(namespace, tmp_path
 
 
 async def test_the_deadline_ends_a_pod_whose_runtime_stands_still(namespace, owner):
-    async with with_settings(namespace, deadline_seconds=30) as service:
+    async with with_settings(namespace, lifetime_seconds=30) as service:
         sandbox = Sandbox(await service.create(owner=owner))
         service.popen.send_signal(signal.SIGSTOP)
         try:

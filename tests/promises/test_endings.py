@@ -277,7 +277,7 @@ def test_any_prompt_reaches_the_model(new_run, model, engine, prompt):
 def test_cancelling_aborts_the_model_call_and_ends_each_episode_once(new_run, model):
     model.script = lambda call: "hello" if len(model.calls) == 1 else hang(call)
     run = new_run(concurrency=1)
-    ids = run.submit([task()], size=3)
+    ids = run.submit([task()], group_size=3)
     eventually(lambda: len(model.calls) == 2)
     assert (run.cancel(ids), run.cancel(ids)) == (2, 0)
     statuses = [

@@ -60,8 +60,8 @@ def test_every_episode_ends_once_after_kill_9(cluster, new_run, model, victim):
         events = readers.submit(lambda: read_until_groups_end(run, 6))
         groups = readers.submit(lambda: list(itertools.islice(run.groups(), 6)))
         try:
-            run.submit([task("Workshop", f"early\n{COPY}")] * 2, size=4)
-            run.submit([task("Workshop", COPY)] * 4, size=4)
+            run.submit([task("Workshop", f"early\n{COPY}")] * 2, group_size=4)
+            run.submit([task("Workshop", COPY)] * 4, group_size=4)
             eventually(lambda: len(held) == 8 and run.state().counts.scored == 8)
             kill(cluster, victim)
         finally:
@@ -104,7 +104,7 @@ def test_only_scoring_is_repeated_after_kill_9_of_scoring(
     cluster, new_run, model, tmp_path, victim
 ):
     run = new_run()
-    run.submit([task("Gated", gate=str(tmp_path))], size=4)
+    run.submit([task("Gated", gate=str(tmp_path))], group_size=4)
     eventually((tmp_path / "waiting").exists)
     kill(cluster, victim)
     (tmp_path / "open").touch()
@@ -141,9 +141,9 @@ def test_pause_version_feed_and_finished_episodes_outlive_the_coordinator(cluste
 
 def test_submitting_again_after_a_restart_changes_nothing(cluster, new_run, model):
     run = new_run()
-    run.submit([task()], size=2, ids=["mine"])
+    run.submit([task()], group_size=2, ids=["mine"])
     kill(cluster, "coordinator")
-    run.submit([task()], size=2, ids=["mine"])
+    run.submit([task()], group_size=2, ids=["mine"])
     check_log(list(run.events(until_idle=True)), 2)
 
 

@@ -61,7 +61,7 @@ def test_the_runs_sampling_overrides_the_agents(new_run):
 def test_seeds_repeat_with_the_runs_seed_and_differ_everywhere_else(new_run):
     def seeds(seed):
         run = new_run(seed=seed, **BASH)
-        run.submit([task(prompt="$ true\ndone")], size=3, ids=["g"])
+        run.submit([task(prompt="$ true\ndone")], group_size=3, ids=["g"])
         return {event.call.seed for event in run.events(kinds=["call"], until_idle=True)}
 
     assert seeds(1) == seeds(1)

@@ -29,7 +29,7 @@ async def test_a_multi_turn_episode_in_a_padded_batch(cluster, caplog):
             sampling={"temperature": 0.7, "max_tokens": 20},
         )
         await run.update(paused=True)
-        await run.submit([{"prompt": prompt} for prompt in PROMPTS], size=2)
+        await run.submit([{"prompt": prompt} for prompt in PROMPTS], group_size=2)
         await run.update(paused=False)
         samples = [s async for group in run.groups(until_idle=True) for s in group.samples]
 

@@ -93,9 +93,9 @@ def test_listed_tasks_and_own_rows_can_be_submitted(new_run):
 def test_submit_is_idempotent_and_takes_all_or_nothing(new_run, model):
     run = new_run()
     for _ in range(3):
-        run.submit([task(), task()], size=2, ids=["a", "a"])
+        run.submit([task(), task()], group_size=2, ids=["a", "a"])
     with pytest.raises(Conflict, match="'a' is taken"):
-        run.submit([task(), task(prompt="other")], size=2, ids=["b", "a"])
+        run.submit([task(), task(prompt="other")], group_size=2, ids=["b", "a"])
     assert [group.id for group in run.groups(until_idle=True)] == ["a"]
     assert len(model.calls) == 2
 
@@ -106,7 +106,7 @@ def test_submit_is_idempotent_and_takes_all_or_nothing(new_run, model):
         ({"tasks": [{"promt": "x"}]}, "Did you mean 'prompt'"),
         ({"tasks": [task("Nobody")]}, "Cannot find the task class"),
         ({"tasks": [pb.Task(key="k")]}, "not whole"),
-        ({"tasks": [task()], "size": 0}, "1 to 1024"),
+        ({"tasks": [task()], "group_size": 0}, "1 to 1024"),
         ({"tasks": [task()], "ids": ["feed-1"]}, "cannot be a group's id"),
         ({"tasks": task()}, "a list of tasks"),
     ],
@@ -137,7 +137,7 @@ def test_unknown_names_and_numbers_are_refused(cluster, new_run):
 
 def test_watch_resumes_from_any_number_in_both_views(new_run):
     run = new_run()
-    run.submit([task()] * 3, size=2)
+    run.submit([task()] * 3, group_size=2)
     events, groups = list(run.events(until_idle=True)), list(run.groups(until_idle=True))
     for after in range(len(events) + 1):
         assert list(run.events(after, until_idle=True)) == events[after:]
@@ -149,7 +149,7 @@ def test_a_reader_that_stops_reading_holds_nothing_up(new_run):
     run = new_run(engine="chat")
     stalled = run.events()
     next(stalled)
-    run.submit([task(prompt=f"{'x' * 800_000}\nhello")], size=30)
+    run.submit([task(prompt=f"{'x' * 800_000}\nhello")], group_size=30)
     eventually(lambda: run.state().counts.scored == 30)
     stalled.close()
 
@@ -174,7 +174,7 @@ def test_concurrency_is_a_ceiling_and_can_be_raised(new_run, model):
 
     model.script = script
     run = new_run(concurrency=2)
-    run.submit([task()], size=5)
+    run.submit([task()], group_size=5)
     eventually(lambda: len(model.calls) == 2)
     time.sleep(0.3)
     assert len(model.calls) == 2
@@ -210,7 +210,9 @@ async def test_the_async_client_gives_what_the_blocking_one_does(cluster, model,
         assert run.id in [each.id for each in await client.runs()]
         await run.update(paused=True)
         tasks = [each async for each in run.tasks(limit=2)]
-        ids = await run.submit([*tasks, {"prompt": "big", "payload": "x" * 2_000_000}], size=2)
+        ids = await run.submit(
+            [*tasks, {"prompt": "big", "payload": "x" * 2_000_000}], group_size=2
+        )
         assert await run.cancel(ids[:1]) == 2
         await run.update(paused=False)
         groups = [group async for group in run.groups(until_idle=True)]

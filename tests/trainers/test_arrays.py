@@ -60,14 +60,14 @@ def test_every_sample_lies_whole_in_its_place_and_the_rest_is_padding(lay_out, s
         padding[at] = False
         for name in ("token_ids", "logprobs", "temperatures", "policy_versions", "is_content"):
             assert np.array_equal(getattr(arrays, name)[at], getattr(sample, name))
-        assert np.array_equal(arrays.loss_mask[at], sample.mask)
+        assert np.array_equal(arrays.mask[at], sample.mask)
         assert np.allclose(arrays.advantages[at][sample.mask], sample.advantage)
         assert np.array_equal(arrays.routed_experts[at][:-1], sample.routed_experts)
         assert (arrays.routed_experts[at][-1] == range(CHOICES)).all()
 
     assert (arrays.token_ids[padding] == PAD).all()
     assert (arrays.routed_experts[padding] == range(CHOICES)).all()
-    assert not (arrays.loss_mask | arrays.is_content)[padding].any()
+    assert not (arrays.mask | arrays.is_content)[padding].any()
     blanks = {
         "logprobs": 0,
         "advantages": 0,
@@ -76,7 +76,7 @@ def test_every_sample_lies_whole_in_its_place_and_the_rest_is_padding(lay_out, s
         "policy_versions": -1,
     }
     for name, blank in blanks.items():
-        assert (getattr(arrays, name)[~arrays.loss_mask] == blank).all()
+        assert (getattr(arrays, name)[~arrays.mask] == blank).all()
 
 
 @pytest.mark.parametrize("lay_out", [pad, pack])
@@ -93,8 +93,8 @@ def test_images_and_kept_sets_follow_their_tokens(lay_out, samples, length):
         assert np.array_equal(arrays.token_ids[place.row, place.start : place.end], tokens)
 
     given_sets = sum(len(sample.kept) for sample in samples)
-    assert len(arrays.kept) == (arrays.loss_mask.sum() if given_sets else 0)
-    trained = zip(arrays.token_ids[arrays.loss_mask], arrays.kept, strict=False)
+    assert len(arrays.kept) == (arrays.mask.sum() if given_sets else 0)
+    trained = zip(arrays.token_ids[arrays.mask], arrays.kept, strict=False)
     assert sum(token in kept for token, kept in trained) == given_sets
 
 
@@ -141,7 +141,7 @@ def test_a_forked_trace_weighs_as_much_as_a_short_one():
 
 def test_an_advantage_left_to_the_trainer_is_nan_only_under_the_mask():
     padded = pad([replace(make_sample(9), advantage=np.nan)], 12)
-    assert np.array_equal(np.isnan(padded.advantages), padded.loss_mask)
+    assert np.array_equal(np.isnan(padded.advantages), padded.mask)
 
 
 def test_what_the_samples_lack_is_none():

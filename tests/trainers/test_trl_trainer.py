@@ -26,7 +26,7 @@ def taught(new_run, model, tokenizers, tmp_path):
     model.script = lambda call: next(guesses) if call.turn else PEEK
     run = new_run(taskset=BOXES, feed={"group_size": 2}, concurrency=1)
     lesson = pad(samples_of(run))
-    ids, mask = torch.from_numpy(lesson.token_ids), torch.from_numpy(lesson.loss_mask)
+    ids, mask = torch.from_numpy(lesson.token_ids), torch.from_numpy(lesson.mask)
     folder = shutil.copytree(tokenizers["stable"], tmp_path / "taught")
     student = tiny(
         vocab_size=len(transformers.AutoTokenizer.from_pretrained(folder)),

@@ -14,15 +14,10 @@ from rollmesh.coordinator.engines.base import BadReply, Expansion
 from rollmesh.coordinator.graph import Graph
 from rollmesh.coordinator.images import expand
 from rollmesh.coordinator.rendering.base import Rendering, Tokens
-from rollmesh.testing import (
-    CHATML,
-    IMAGE,
-    Answer,
-    FakeModel,
-    image_length,
-    routed_experts,
-    write_tokenizer,
-)
+from rollmesh.testing import CHATML, Answer, FakeModel, write_tokenizer
+from rollmesh.testing.apis.tokens import routed_experts
+from rollmesh.testing.apis.vllm import image_length
+from rollmesh.testing.tokenizer import IMAGE
 from rollmesh.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 from rollmesh_client import InputError
 from tests.support.guests import joining

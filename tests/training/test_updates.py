@@ -83,7 +83,7 @@ def test_a_request_that_an_update_spoils_spends_no_retry(new_run, model, fault):
 def test_a_group_that_falls_too_far_behind_is_cancelled_as_stale(new_run, model):
     model.script = held_until(threading.Event(), lambda call: call is not model.calls[0])
     run = new_run(max_staleness=1, concurrency=1)
-    run.submit([task(), task()], size=3, ids=["old", "waiting"])
+    run.submit([task(), task()], group_size=3, ids=["old", "waiting"])
     eventually(lambda: len(model.calls) == 2)
     assert run.update(policy_version=1).counts.cancelled == 0
     model.script = obedient
@@ -139,7 +139,7 @@ def test_the_age_of_a_finished_episode_outlives_the_coordinator(model, tokenizer
     server = {"engine": "vllm", "endpoints": [model.url], "tokenizer": str(tokenizers["stable"])}
     with Cluster() as cluster:
         run = cluster.client.create_run(taskset=TASKS, model=server, max_staleness=1, concurrency=1)
-        run.submit([task()], size=2)
+        run.submit([task()], group_size=2)
         eventually(lambda: run.state().counts.scored)
         run.update(policy_version=1, paused=True)
         cluster.kill("coordinator")

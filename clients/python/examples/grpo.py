@@ -26,7 +26,7 @@ EVALUATE_EVERY = 4
 
 def grpo_loss(model: Any, samples: list[Sample]) -> torch.Tensor:
     batch = pad(samples)
-    first = int(batch.loss_mask.any(axis=0).argmax())  # logits are costly, and prompts need none
+    first = int(batch.mask.any(axis=0).argmax())  # logits are costly, and prompts need none
     ids, sampled, advantages, weights, temperatures = (
         torch.from_numpy(array[:, first:])
         for array in (

@@ -11,7 +11,7 @@ from rollmesh.core.errors import (
     Unauthenticated,
     Unavailable,
 )
-from rollmesh_client.arrays import Packed, Padded, pack, pad
+from rollmesh_client.arrays import Packed, Padded, Place, PlacedImage, pack, pad
 from rollmesh_client.asynchronous import AsyncClient, AsyncRun
 from rollmesh_client.batches import Batch
 from rollmesh_client.blocking import Client, Run
@@ -31,6 +31,8 @@ __all__ = [
     "OutOfRange",
     "Packed",
     "Padded",
+    "Place",
+    "PlacedImage",
     "RollmeshError",
     "Run",
     "Sample",

@@ -41,21 +41,21 @@ class Arrays:
     """
 
     token_ids: NDArray[np.int64]
-    loss_mask: NDArray[np.bool_]
+    mask: NDArray[np.bool_]
     logprobs: NDArray[np.float32]
-    """0 outside the loss mask."""
+    """0 outside the mask."""
     advantages: NDArray[np.float32]
-    """0 outside the loss mask."""
+    """0 outside the mask."""
     weights: NDArray[np.float32]
-    """0 outside the loss mask. A trace's add up to 1, however long it is and however it forks."""
+    """0 outside the mask. A trace's add up to 1, however long it is and however it forks."""
     temperatures: NDArray[np.float32]
-    """1 outside the loss mask."""
+    """1 outside the mask."""
     policy_versions: NDArray[np.int64]
-    """-1 outside the loss mask."""
+    """-1 outside the mask."""
     is_content: NDArray[np.bool_] | None
     """None unless every sample has it."""
     kept: list[NDArray[np.int64]]
-    """One set for each of `token_ids[loss_mask]`, empty where none was given; or none at all."""
+    """One set for each of `token_ids[mask]`, empty where none was given; or none at all."""
     routed_experts: NDArray[Any] | None
     """Rows, columns, layers, choices. Padding and a sample's last token get experts 0, 1, 2..."""
     images: list[PlacedImage]
@@ -152,7 +152,7 @@ def _lay_out(samples: Sequence[Sample], places: list[Place], length: int, pad_id
     has_content = all(len(s.is_content) for s in samples)
     return Arrays(
         token_ids=spread((s.token_ids for s in samples), pad_id, np.int64),
-        loss_mask=spread((s.mask for s in samples), False, np.bool_),
+        mask=spread((s.mask for s in samples), False, np.bool_),
         logprobs=spread((s.logprobs for s in samples), 0, np.float32),
         advantages=spread((np.where(s.mask, s.advantage, 0) for s in samples), 0, np.float32),
         weights=spread((s.mask / s.trace_trainable_tokens for s in samples), 0, np.float32),

@@ -132,12 +132,12 @@ class AsyncRun:
     async def submit(
         self,
         tasks: Iterable[TaskOrRow],
-        size: int = 1,
+        group_size: int = 1,
         ids: Sequence[str] | None = None,
         *,
         mix_name: str = "",
     ) -> list[str]:
-        groups = requests.groups(tasks, size, ids, mix_name)
+        groups = requests.groups(tasks, group_size, ids, mix_name)
         for task in requests.too_large(groups):
             task.CopyFrom(pb.Task(large=await self._upload(task)))
         for batch in batches(groups):

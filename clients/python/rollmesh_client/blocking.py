@@ -139,16 +139,16 @@ class Run:
     def submit(
         self,
         tasks: Iterable[TaskOrRow],
-        size: int = 1,
+        group_size: int = 1,
         ids: Sequence[str] | None = None,
         *,
         mix_name: str = "",
     ) -> list[str]:
-        """A group of `size` episodes for each task, or dict of a task's fields. Returns the ids.
+        """A group for each task, or dict of a task's fields. Returns the groups' ids.
 
         Give `ids` to make submitting safe to repeat after your own program restarts.
         """
-        groups = requests.groups(tasks, size, ids, mix_name)
+        groups = requests.groups(tasks, group_size, ids, mix_name)
         for task in requests.too_large(groups):
             task.CopyFrom(pb.Task(large=self._upload(task)))
         for batch in batches(groups):

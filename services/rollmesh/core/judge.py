@@ -20,11 +20,11 @@ class Judge:
         self._loop = asyncio.get_running_loop()
 
     def ask(
-        self, prompt: Prompt, *, system: str = "", sampling: pb.Sampling | None = None
+        self, prompt: Prompt, *, system_prompt: str = "", sampling: pb.Sampling | None = None
     ) -> Coroutine[Any, Any, str]:
         """The text of its reply, without its reasoning. Too long a prompt is a ValueError."""
         messages = [pb.Message(role="user", content=prompt)] if isinstance(prompt, str) else prompt
-        first = [pb.Message(role="system", content=system)] if system else []
+        first = [pb.Message(role="system", content=system_prompt)] if system_prompt else []
         self.unawaited.append(call := pb.JudgeCall(messages=[*first, *messages], sampling=sampling))
         return self._ask(call)
 
@@ -51,8 +51,10 @@ class BlockingJudge:
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
 
-    def ask(self, prompt: Prompt, *, system: str = "", sampling: pb.Sampling | None = None) -> str:
-        asking = self._judge.ask(prompt, system=system, sampling=sampling)
+    def ask(
+        self, prompt: Prompt, *, system_prompt: str = "", sampling: pb.Sampling | None = None
+    ) -> str:
+        asking = self._judge.ask(prompt, system_prompt=system_prompt, sampling=sampling)
         return asyncio.run_coroutine_threadsafe(asking, self._judge._loop).result()
 
     def reject(self, why: str) -> NoReturn:

@@ -101,7 +101,7 @@ def _ask(
     ballot = Ballot(rubric, secret)
     question = ballot.question(case)
     try:
-        return ballot.read((yield judge.ask(question, system=SYSTEM_PROMPT)))
+        return ballot.read((yield judge.ask(question, system_prompt=SYSTEM_PROMPT)))
     except Unreadable as error:
         why = f"Its verdict cannot be read. {error}"
     except InputError:  # too long, which must not be a way to escape a low score
