@@ -15,7 +15,7 @@ WORKDIR /usr/src/rollmesh
 ARG EXTRAS=""
 ARG PACKAGES=""
 COPY pyproject.toml ./
-RUN mkdir -p services/rollmesh && touch README.md services/rollmesh/__init__.py \
+RUN mkdir -p services/rollmesh && touch README.md LICENSE services/rollmesh/__init__.py \
     && pip install --no-cache-dir ".[agents,kubernetes,packages,postgres${EXTRAS:+,$EXTRAS}]" $PACKAGES
 
 COPY . ./

@@ -27,7 +27,7 @@ KEY = "not-a-real-key"
 CAPACITY = 1024
 # Not root where we have the choice, since Docker itself makes files as root.
 USER = os.getuid() or 1234
-_FILES = ("Dockerfile", ".dockerignore", "pyproject.toml", "README.md")
+_FILES = ("Dockerfile", ".dockerignore", "pyproject.toml", "README.md", "LICENSE")
 _FILES += ("compose.yaml", "compose.postgres.yaml")
 _FOLDERS = ("services", "clients/python", "environments")
 
