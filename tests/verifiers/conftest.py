@@ -29,7 +29,7 @@ def package():
     if not (index := CACHE / f"index-{digest}").exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as draft:
-            for name in (*THE_THREE, "oddities"):
+            for name in (*THE_THREE, "letters", "oddities"):
                 publish(PACKAGES / name, Path(draft, "index"))
             with suppress(OSError):  # another process was quicker
                 Path(draft, "index").rename(index)
