@@ -19,18 +19,19 @@ FAIR_FAILURES = {
 
 
 def each_episode_ends_once(record):
-    for run in record.runs.values():
-        assert_sound(run.events, GROUP_SIZE * len(run.cases)) if run.cases else None
+    for run in (each for each in record.runs.values() if each.cases):
+        assert_sound(run.events, GROUP_SIZE * len(run.cases))
     assert len(record.all("episode_ended")) == record.episodes
 
 
 def the_trainer_reads_all_once(record):
     for run in record.runs.values():
-        assert len(run.events) == len(run.stored)
-        assert [a.seq for a, b in zip(run.events, run.stored, strict=True) if a != b] == []
+        assert len(run.events) == len(run.stored), run.id
+        for read, stored in zip(run.events, run.stored, strict=True):
+            assert read == stored, f"{read} is stored as {stored}"
         ends = [event.seq for event in run.stored if event.HasField("group_ended")]
-        assert [group.seq for group in run.groups] == ends
-        assert Counter(map(run.name_of, run.groups)) == Counter(run.cases.keys())
+        assert [group.seq for group in run.groups] == ends, run.id
+        assert Counter(map(run.name_of, run.groups)) == Counter(run.cases.keys()), run.id
 
 
 def no_fault_becomes_a_reward(record):
@@ -43,7 +44,7 @@ def no_fault_becomes_a_reward(record):
         for group in run.groups:
             endings = run.cases[names[group.id]].endings
             wrong += [s for s in group.samples if (s.reward, s.stop_reason) != endings[s.seat]]
-    assert wrong == []
+    assert not wrong, f"{len(wrong)} are wrong. The first: {wrong[0]}"
 
 
 def _is_right(ended, endings):
@@ -60,7 +61,7 @@ def samples_match_the_engines_log(record):
     for run in record.runs.values():
         for group in run.groups:
             traces = [(e.episode_id, trace.trace_id) for e in group.episodes for trace in e.traces]
-            assert [(each.episode_id, each.trace_id) for each in group.samples] == traces
+            assert [(each.episode_id, each.trace_id) for each in group.samples] == traces, group.id
             attempts = {each.episode_id: each.attempt for each in group.episodes}
             for sample in group.samples:
                 session = f"{run.id}/{sample.episode_id}/{attempts[sample.episode_id]}"
@@ -82,17 +83,19 @@ def _compare(sample, calls):
 
 def nearly_all_are_scored(record):
     failures = [each.failure for each in record.all("episode_ended") if not each.HasField("reward")]
-    assert [each for each in failures if each.kind not in FAIR_FAILURES] == []
+    unfair = [each for each in failures if each.kind not in FAIR_FAILURES]
+    assert not unfair, unfair[:10]
     assert len(failures) <= (1 - MIN_SCORED) * record.episodes, failures[:10]
 
 
 def the_faults_bit(record):
+    """Those of the model and the disk have each waited until they did."""
     assert min(record.in_flight) > 0
     assert pb.FAILURE_KIND_LOST in {each.failure.kind for each in record.all("attempt_abandoned")}
 
 
 def nothing_is_left(record):
-    assert record.left == []
+    assert not record.left, record.left
 
 
 def no_service_hit_a_bug(record):

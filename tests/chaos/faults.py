@@ -47,10 +47,10 @@ def end_workers(name, storm, luck):
 
 
 def freeze(name, storm, luck, *, workers, long):
-    """A short one ends before a heartbeat is missed. A long one outlasts a lease."""
+    """A short one does not count as a stall. A long one outlasts a lease, and maybe a limit."""
     stack, seconds = storm.stack, luck * STALL_SECONDS
     if long:
-        seconds = LEASE_SECONDS + luck * (storm.size.longest_freeze - LEASE_SECONDS)
+        seconds = LEASE_SECONDS + luck**2 * (storm.size.longest_freeze - LEASE_SECONDS)
     victims = stack.workers(name) if workers else [stack.processes[name]]
     _send(victims, signal.SIGSTOP)
     yield

@@ -1,6 +1,5 @@
 """The five services, each behind a proxy, with a temporary folder that only they use."""
 
-import os
 import subprocess
 import threading
 from contextlib import ExitStack, suppress
@@ -60,18 +59,16 @@ class Stack(Cluster):
         assert process.returncode == 0 or signals > 1, self.said[-20:]
         return signals == 1
 
-    def processes_left(self):
-        """Whatever has the folder in its variables descends from a service, even as an orphan."""
-        left = []
-        for process in psutil.process_iter(["environ", "cmdline"]):
-            words = [*(process.info["environ"] or {}).values(), *(process.info["cmdline"] or ())]
-            if process.pid != os.getpid() and any(str(self.scratch) in word for word in words):
-                left.append(" ".join(process.info["cmdline"] or ()))
-        return left
-
-    def files_left(self):
-        return [str(path) for path in self.scratch.rglob("*")]
-
     def _listen_to(self, name):
         with self.processes[name].stderr as lines:
             self.said.extend(f"{name}: {line.rstrip()}" for line in lines)
+
+
+def left_in(folder):
+    """Its files, and the processes that name it, as each service and each sandbox does."""
+    left = [str(path) for path in folder.rglob("*")]
+    for process in psutil.process_iter(["environ", "cmdline"]):
+        argv, variables = process.info["cmdline"] or [], process.info["environ"] or {}
+        if any(str(folder) in word for word in (*argv, *variables.values())):
+            left.append(" ".join(argv))
+    return left

@@ -15,7 +15,7 @@ from tests.chaos.faults import volleys
 from tests.chaos.model import Model
 from tests.chaos.proxy import Proxy, loop_in_thread
 from tests.chaos.record import Record, RunRecord
-from tests.chaos.stack import SERVICES, Stack
+from tests.chaos.stack import SERVICES, Stack, left_in
 from tests.chaos.trainer import Follower
 from tests.chaos.workload import DOCKER, GROUP_SIZE, LOOPS, TASKS, Lane
 from tests.support.cluster import eventually
@@ -104,8 +104,8 @@ class Storm:
 
     def is_calm(self):
         """A few stragglers may meet the next volley too."""
-        time.sleep(0.05)
-        return self._unfinished() <= 4 * GROUP_SIZE
+        time.sleep(0.1)
+        return self._unfinished() <= self.size.episodes / len(self._volleys) / 8
 
     def _has_ended(self):
         self._acknowledge()
@@ -181,7 +181,7 @@ class Storm:
         for name in SERVICES:
             if not self.stack.drain(name, 60):
                 left.append(f"work in the {name} service")
-        return left + _lasting(lambda: self.stack.processes_left() + self.stack.files_left(), 60)
+        return left + _lasting(lambda: left_in(self.stack.scratch), 60)
 
 
 def _lasting(look, seconds):

@@ -33,7 +33,7 @@ class Follower:
     def _follow(self, view, read):
         is_last = False
         while not is_last:
-            is_last = self._is_last_round.wait(0.2)
+            is_last = self._is_last_round.wait(0.5)
             for item in view(read[-1].seq if read else 0, until_idle=True):
                 while not self._is_reading.is_set():
                     time.sleep(0.05)

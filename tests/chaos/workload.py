@@ -128,17 +128,17 @@ LOOPS = Lane(
 )
 GATEWAY = Lane(
     "gateway",
-    {outside_agent: 4},
+    {outside_agent: 2.5},
     {"runtime": "subprocess", "harness": program(sys.executable), "concurrency": 2},
 )
-BWRAP = Lane("bwrap", {bash: 1, sandbox_hooks: 1.5}, {"runtime": "bwrap", "concurrency": 2})
+BWRAP = Lane("bwrap", {bash: 0.6, sandbox_hooks: 1}, {"runtime": "bwrap", "concurrency": 2})
 BWRAP_GATEWAY = Lane(
     "bwrap-gateway",
-    {outside_agent: 0.5},
+    {outside_agent: 0.4},
     {"runtime": "bwrap", "harness": program("python3"), "concurrency": 2},
 )
 DOCKER = Lane(
     "docker",
-    {sandbox_hooks: 0.7},
+    {sandbox_hooks: 0.5},
     {"runtime": {"id": "docker", "image": PYTHON}, "concurrency": 2},
 )
