@@ -1,5 +1,6 @@
 """Starting a gRPC server with health, reflection, the token and TLS."""
 
+import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -47,6 +48,7 @@ async def serving(
     options: Sequence[tuple[str, int]] = (),
 ) -> AsyncIterator[str]:
     """Serve `rollmesh.v1.NAME` while the block runs, and give the address to connect to."""
+    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_no_hang_up)
     address = Address(listener.address)
     guards = [] if address.is_unix else [auth.RequireToken(auth.server_token())]
     server = grpc.aio.server(interceptors=guards, options=[*_OPTIONS, *options])
@@ -71,6 +73,12 @@ async def serving(
     finally:
         await checks.enter_graceful_shutdown()
         await server.stop(grace=0)
+
+
+def _is_no_hang_up(record: logging.LogRecord) -> bool:
+    """gRPC logs a write to a caller that has gone, if that fails before it hears of the going."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not (isinstance(error, grpc.aio.InternalError) and '"execute_batch"' in str(error))
 
 
 def _bind(server: grpc.aio.Server, address: Address, listener: Listener) -> str:
