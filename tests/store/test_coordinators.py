@@ -94,12 +94,12 @@ def test_either_takes_any_call_and_both_do_the_work(cluster, new_run, gate):
     assert run.state().counts.scored == 20
 
 
-def test_two_cancels_at_once_both_return(cluster, new_run):
+def test_two_cancels_at_once_count_each_episode_once(cluster, new_run):
     run, other = on_both(cluster, new_run, concurrency=2)
     run.update(paused=True)
     run.submit([task()] * 500)
     with ThreadPoolExecutor() as threads:
-        assert sum(threads.map(lambda each: each.cancel_all(), (run, other))) >= 500
+        assert sum(threads.map(lambda each: each.cancel_all(), (run, other))) == 500
     assert_sound(list(run.events(until_idle=True)), 501)
 
 

@@ -37,6 +37,7 @@ class Outbox:
         self._changes: list[tuple[Change, asyncio.Future[Any]]] = []
         self._sent: list[asyncio.Future[Any]] = []
         self._sent_rows = 0
+        self._tallies: dict[object, dict[str, int]] = {}
         self._progress = asyncio.Event()
         self._reminder: asyncio.TimerHandle | None = None
         self._is_closed = False
@@ -59,6 +60,16 @@ class Outbox:
         self._changes.append((change, result))
         self.wanted.set()
         return await result
+
+    async def change_and_sum(
+        self, change: Callable[[Books, Lease], T], by_group: dict[str, int]
+    ) -> tuple[T, int]:
+        """The sum leaves out the groups that were lost before their events so far were logged."""
+        self._tallies[key := object()] = by_group
+        try:
+            return await self.change(change), sum(self._tallies[key].values())
+        finally:
+            del self._tallies[key]
 
     async def flush(self) -> None:
         await self.change(lambda books, lease: None)
@@ -87,6 +98,9 @@ class Outbox:
     def committed(self, results: list[object], kept: set[str] | None) -> None:
         self._rows = [row for row in self._rows[self._sent_rows :] if is_kept(row, kept)]
         self._bytes = sum(row.size for row in self._rows)
+        if kept is not None:
+            for key, tally in self._tallies.items():
+                self._tallies[key] = {id: tally[id] for id in tally.keys() & kept}
         self._answer(results, None)
 
     def failed(self, error: RollmeshError) -> None:

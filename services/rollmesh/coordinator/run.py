@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
@@ -102,16 +102,24 @@ class Run:
                 await self.outbox.flush()
 
     async def _cancel(self, group_ids: list[str] | None) -> int:
-        cancelled = self.player.cancel(self.ledger.groups if group_ids is None else group_ids)
+        def end(ids: Iterable[str]) -> dict[str, int]:
+            return {id: self.player.cancel([id]) for id in dict.fromkeys(ids)}
 
         def begin(books: Books, _: Lease) -> int:
             if group_ids is None:
                 books.end_feed()
             return books.run.last_seq  # groups that come later are not this call's
 
-        until = await self.outbox.change(begin)
-        while seized := await self.outbox.change(lambda _, lease: lease.seize(group_ids, until)):
-            cancelled += self.player.cancel(seized)
+        def seize(_: Books, lease: Lease) -> list[str]:
+            return lease.seize(group_ids, until)
+
+        # An ending counts only once it is logged: another coordinator may have seized its group.
+        ended = end(self.ledger.groups if group_ids is None else group_ids)
+        until, cancelled = await self.outbox.change_and_sum(begin, ended)
+        seized = await self.outbox.change(seize)
+        while seized:
+            seized, more = await self.outbox.change_and_sum(seize, end(seized))
+            cancelled += more
         return cancelled
 
     async def _stop_working(self) -> None:
