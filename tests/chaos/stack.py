@@ -1,5 +1,6 @@
 """The five services, each behind a proxy, with a temporary folder that only they use."""
 
+import os
 import subprocess
 import threading
 from contextlib import ExitStack, suppress
@@ -66,7 +67,8 @@ class Stack(Cluster):
 
 def left_in(folder):
     """Its files, and the processes that name it, as each service and each sandbox does."""
-    left = [str(path) for path in folder.rglob("*")]
+    # Unlike `rglob`, it bears with a folder that goes while it looks.
+    left = [f"{at}/{name}" for at, folders, files in os.walk(folder) for name in folders + files]
     for process in psutil.process_iter(["environ", "cmdline"]):
         argv, variables = process.info["cmdline"] or [], process.info["environ"] or {}
         if any(str(folder) in word for word in (*argv, *variables.values())):

@@ -50,7 +50,9 @@ def weather(size, seed, tokenizer, folder):
         storm = Storm(size, seed, stack, disk, model, model_proxy)
         held.enter_context(closing(storm))
         storm.create_runs(tokenizer)
-        return storm.rage()
+        record = storm.rage()
+    print(f"\n{record.summary()}")
+    return record
 
 
 class Storm:

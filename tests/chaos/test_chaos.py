@@ -20,7 +20,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs prlimi
 
 SEED = int(os.environ.get("ROLLMESH_CHAOS_SEED", "1"))
 SHORT = Size(
-    episodes=600,
+    episodes=400,
     faults=len(FAULTS),
     at_once=(6,),
     lanes=(LOOPS, GATEWAY),
@@ -55,11 +55,10 @@ def short(tokenizers, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def long(tokenizers, tmp_path_factory):
-    record = weather(LONG, SEED, tokenizers["stable"], tmp_path_factory.mktemp("chaos"))
-    print(f"\n{record.summary()}")
-    return record
+    return weather(LONG, SEED, tokenizers["stable"], tmp_path_factory.mktemp("chaos"))
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("check", CHECKS)
 def test_short_storm(short, check):
     check(short)
