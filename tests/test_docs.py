@@ -9,8 +9,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer
 
 from rollmesh import v1 as pb
+from rollmesh.cli.main import app
 from rollmesh.testing import write_tokenizer
 from rollmesh_client import Client
 from tests.grading.support import ruling
@@ -20,6 +22,18 @@ from tests.support.sandboxes import PYTHON, needs_bwrap, needs_docker
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+# For the README and each guide, how those of its blocks start that no test runs, and why.
+BY_HAND = {
+    "README.md": ["make demo"],  # installs torch
+    "CONTRIBUTING.md": ["make setup"],
+    "docs/architecture.md": [],
+    "docs/harnesses.md": ["pip install"],  # tests/agents runs the agents
+    "docs/operations.md": ["rollmesh serve"],  # takes fixed ports
+    "docs/runtimes.md": [],
+    "docs/tasks.md": [],
+    "docs/training.md": [],
+    "docs/verifiers.md": ["vf-eval", "rollmesh eval verifiers:"],  # they install verifiers
+}
 GATED = """
 import pathlib, time
 import rollmesh as rm
@@ -39,12 +53,28 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
+def is_by_hand(page, block):
+    return block.startswith(tuple(BY_HAND.get(page, ())))
+
+
+def is_followed(page, language, block):
+    pattern = {"python": r"# \S+\.py\n", "sh": "rollmesh "}.get(language)
+    return bool(pattern and re.match(pattern, block)) and not is_by_hand(page, block)
+
+
 def follow(page, shell):
     """Saves the page's files, runs its commands and programs, and gives what they print."""
-    files = {block.split()[1]: block for block in blocks(page, "python")}
+
+    def followed(language):
+        here = [block for block in blocks(page, language) if is_followed(page, language, block)]
+        here = [block.replace("127.0.0.1:7400", "$ROLLMESH_SERVER") for block in here]
+        return [block.replace("python:3.12", PYTHON) for block in here]
+
+    files = {block.split()[1]: block for block in followed("python")}
     for name, block in files.items():
+        (shell["cwd"] / name).parent.mkdir(parents=True, exist_ok=True)
         (shell["cwd"] / name).write_text(block)
-    commands = [block for block in blocks(page, "sh") if block.startswith("rollmesh")]
+    commands = followed("sh")
     commands += [f"python {name}" for name, block in files.items() if "\nwith " in block]
     return subprocess.check_output(["bash", "-ec", "\n".join(commands)], **shell)
 
@@ -62,7 +92,7 @@ def server(tmp_path_factory):
 def shell(server, model, tmp_path):
     """The options for running a command as a reader would, in an empty folder."""
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    variables = {"MODEL_URL": model.url, "ROLLMESH_SERVER": server, "PATH": path}
+    variables = {"MODEL": "fake", "MODEL_URL": model.url, "ROLLMESH_SERVER": server, "PATH": path}
     return {"cwd": tmp_path, "env": os.environ | variables, "text": True}
 
 
@@ -77,7 +107,9 @@ def shell(server, model, tmp_path):
             ["1 scored with artifact_missing", "greet.sh: missing", "still stored"],
             marks=needs_bwrap,
         ),
-        ("docs/tasks.md", ["2 scored", "reward    0.200"]),
+        pytest.param("docs/tasks.md", ["2 scored", "reward    0.200"], marks=needs_bwrap),
+        ("docs/verifiers.md", ["6 scored", "reward    0.100"]),
+        ("docs/operations.md", ["4 scored"]),
         ("docs/harnesses.md", ["in 4 calls"]),
         ("docs/reference/play.md", ["4 scored", "seats     guesser 0.000, riddler 0.000"]),
         ("docs/reference/tools.md", ["5 scored"]),
@@ -93,6 +125,34 @@ def shell(server, model, tmp_path):
 def test_a_pages_files_and_commands_run(shell, page, expected):
     printed = follow(page, shell)
     assert [text for text in expected if text not in printed] == []
+
+
+@pytest.mark.parametrize("page", BY_HAND)
+def test_each_block_of_a_guide_is_run_or_listed(page):
+    found = re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+    rest = [block for kind, block in found if kind and not is_followed(page, kind, block)]
+    assert [block for block in rest if not is_by_hand(page, block)] == []
+    assert [start for start in BY_HAND[page] if not any(b.startswith(start) for b in rest)] == []
+
+
+def test_commands_that_are_not_run_still_have_real_flags():
+    commands = typer.main.get_command(app).commands
+    unknown = []
+    for page in PAGES:
+        text = page.read_text().replace("\\\n", " ")
+        for name, rest in re.findall(r"(?:^|\$ |`)rollmesh (\w+)( [^`#\n]*)", text, re.M):
+            flags = re.findall(r" (--[\w-]+|-\w)", rest)
+            params = commands[name].params if name in commands else []
+            known = {"--help"}.union(*(each.opts + each.secondary_opts for each in params))
+            unknown += [f"{page.name}: {name} {flag}" for flag in flags if flag not in known]
+    assert unknown == []
+
+
+@needs_docker
+def test_the_runtimes_page_gets_its_container(shell, model):
+    program = "test $(whoami) = nobody && echo 'print(2, 3, 5, 7)' >primes.py"
+    model.script = lambda call: "Done." if call.turn else bash(program)
+    assert "reward    1.000" in follow("docs/runtimes.md", shell)
 
 
 def test_the_grading_page_asks_its_judge(shell, model):
@@ -204,6 +264,12 @@ def test_links_lead_to_files_and_headings():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.relative_to(ROOT)}: {path}#{anchor}")
     assert broken == []
+
+
+def test_the_readme_leads_to_every_page_of_the_reference():
+    readme = (ROOT / "README.md").read_text()
+    names = [str(page.relative_to(ROOT)) for page in ROOT.glob("docs/reference/*.md")]
+    assert [name for name in names if f"({name}" not in readme] == []
 
 
 def test_the_page_of_faults_names_only_tests_that_make_test_runs():
