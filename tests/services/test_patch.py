@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.git import ignore_rules
+from rollmesh.coordinator.git_formats import ignore_rules
 from rollmesh.coordinator.patch import MAX_PATCH_BYTES, capture, note_base
 from rollmesh.core.errors import Failed
 from rollmesh.rpc.connect import Address, make_stub, open_channel

@@ -14,9 +14,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from rollmesh import v1 as pb
-from rollmesh.coordinator.git import (
-    Git,
-    NoPatch,
+from rollmesh.coordinator.git import Git, NoPatch
+from rollmesh.coordinator.git_formats import (
     attribute_rules,
     binary_rule,
     blob_names,

@@ -3,7 +3,7 @@
 import csv
 from contextlib import suppress
 
-from rollmesh.coordinator import git
+from rollmesh.coordinator import git_formats
 from rollmesh.core import packing
 from rollmesh.core.errors import InputError
 from rollmesh.ecosystems.harbor import harbor as harbor_taskset
@@ -109,8 +109,8 @@ def harbor(data):
 def git_rules(data):
     """Git takes any bytes as rules, and any but NUL as a name."""
     files = {b"a[/.gitignore": data, b"a[/.gitattributes": data}
-    for rule in git.ignore_rules(b"", files).split(b"\n")[:-5]:  # the last are our own
+    for rule in git_formats.ignore_rules(b"", files).split(b"\n")[:-5]:  # the last are our own
         assert rule.removeprefix(b"!").startswith(b"/a\\[/"), "it reaches outside its folder"
-    assert git.attribute_rules(data, files)
-    name = git._quote(b"a/" + data), git._quote(b"b/" + data)
-    assert git.not_utf8(b"diff --git %b %b\n+\xff\n" % name) == {data}
+    assert git_formats.attribute_rules(data, files)
+    name = git_formats._quote(b"a/" + data), git_formats._quote(b"b/" + data)
+    assert git_formats.not_utf8(b"diff --git %b %b\n+\xff\n" % name) == {data}
