@@ -10,6 +10,9 @@ from rollmesh.core.errors import NotReady
 from rollmesh.guest import folders, kit
 from rollmesh.runtime.scratch import scratch
 
+DEFAULT_PYTHON_IMAGE = "python:3.12-slim"
+"""Where a kit is made instead, for sandboxes that cannot run the runtime's own Python."""
+
 _making = Shared[None]()
 
 

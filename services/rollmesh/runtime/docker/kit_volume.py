@@ -10,9 +10,8 @@ from rollmesh.guest import archives, kit
 from rollmesh.runtime.docker.engine import Engine
 from rollmesh.runtime.docker.images import Images
 from rollmesh.runtime.docker.volume import FOLDER, Volume
-from rollmesh.runtime.kits import own_kit
+from rollmesh.runtime.kits import DEFAULT_PYTHON_IMAGE, own_kit
 
-DEFAULT_PYTHON_IMAGE = "python:3.12-slim"
 _GUEST = Path(kit.__file__).parent
 
 

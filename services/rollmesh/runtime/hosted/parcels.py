@@ -14,10 +14,9 @@ from rollmesh.guest import kit
 from rollmesh.runtime import bundles
 from rollmesh.runtime.hosted.fleet import Fleet
 from rollmesh.runtime.hosted.provider import Order, run
-from rollmesh.runtime.kits import own_kit
+from rollmesh.runtime.kits import DEFAULT_PYTHON_IMAGE, own_kit
 from rollmesh.runtime.scratch import scratch
 
-DEFAULT_PYTHON_IMAGE = "python:3.12-slim"
 INBOX = "/tmp/rollmesh.tar.gz"
 """Where a machine gets an archive."""
 _RUNS_OURS = (sys.platform, platform.machine()) == ("linux", "x86_64")
