@@ -84,6 +84,13 @@ def parse_settings(kind: str, model: type[Model], settings_json: str) -> Model:
         raise InputError(validation_message(error, f"{kind}.")) from None
 
 
+def split_commas(names: object) -> object:
+    """A validator for a setting that is a list, which a command line may give as `a,b`."""
+    if isinstance(names, str) and not names.startswith("["):
+        return [name.strip() for name in names.split(",") if name.strip()]
+    return names
+
+
 def validation_message(error: pydantic.ValidationError, prefix: str = "") -> str:
     problems = []
     for problem in error.errors()[:5]:

@@ -7,6 +7,7 @@ from typing import Annotated
 import pydantic
 
 from rollmesh.core.errors import InputError, unknown
+from rollmesh.core.plugins import split_commas
 from rollmesh.core.task import Task
 from rollmesh.core.taskset import taskset
 from rollmesh.ecosystems.harbor import sources
@@ -16,14 +17,7 @@ from rollmesh.ecosystems.harbor.variables import sources_of
 
 _MAX_LISTED = 8
 
-
-def _split(names: object) -> object:
-    if isinstance(names, str) and not names.startswith("["):
-        return [name.strip() for name in names.split(",") if name.strip()]
-    return names
-
-
-Names = Annotated[tuple[str, ...], pydantic.BeforeValidator(_split)]
+Names = Annotated[tuple[str, ...], pydantic.BeforeValidator(split_commas)]
 
 
 @taskset

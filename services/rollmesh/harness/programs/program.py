@@ -14,6 +14,7 @@ import pydantic
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import InputError
+from rollmesh.core.plugins import split_commas
 from rollmesh.core.specs import check_env
 from rollmesh.harness.agent import Agent, AgentCrashed, Feature, Harness
 
@@ -114,9 +115,7 @@ class Program(Harness):
     @pydantic.field_validator("forward_env", "disabled_tools", "skills", mode="before")
     @classmethod
     def _split(cls, names: object) -> object:
-        if isinstance(names, str) and not names.startswith("["):
-            return [name.strip() for name in names.split(",") if name.strip()]
-        return names
+        return split_commas(names)
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
