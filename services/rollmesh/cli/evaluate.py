@@ -111,9 +111,7 @@ def _locally(job: Evaluation, summary: Summary) -> pb.Run:
         harnesses = {config.harness.id, *(seat.harness.id for seat in config.seats.values())}
         may_need_sandboxes = config.HasField("runtime") or bool(harnesses - {"", "chat"})
         stack.start(names + ["runtime"] * may_need_sandboxes)
-        from rollmesh_client import Client  # loads while the services start
-
-        with Client(stack.wait_until_ready()["coordinator"], reconnect_seconds=60) as client:
+        with stack.connect() as client:
             run = client.create_run(job.run_id, **job.settings)
             events = run.events(kinds=[*KINDS, "invitation"], until_idle=True)
             _follow(job, summary, _starting_runtime_on_demand(stack, events))

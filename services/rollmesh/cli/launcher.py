@@ -10,12 +10,17 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from rollmesh.cli.spec import SERVICES, STORE_VARIABLE, Spec
 from rollmesh.core.errors import InputError, RollmeshError, Unavailable
 from rollmesh.core.keys import SANDBOX_KEY_VARIABLES
 
+if TYPE_CHECKING:
+    from rollmesh_client import Client
+
 STOP_SECONDS = 15.0
+RECONNECT_SECONDS = 60
 RESTART_SECONDS = 0.5
 _STORE_SECRETS = (STORE_VARIABLE, "PGPASSWORD", "PGPASSFILE")
 _MAX_FOLDER_CHARS = 60  # a socket's path may have about a hundred
@@ -86,6 +91,12 @@ class Stack:
                 self._addresses[name] = child.wait_until_ready()
                 threading.Thread(target=self._keep_alive, args=[child], daemon=True).start()
         return self._addresses
+
+    def connect(self) -> "Client":
+        """To its coordinator, once all that were started are ready."""
+        from rollmesh_client import Client  # loads while the services start
+
+        return Client(self.wait_until_ready()["coordinator"], reconnect_seconds=RECONNECT_SECONDS)
 
     def drain(self) -> None:
         """Once a coordinator has drained, the services that it used have nothing left to do."""

@@ -72,5 +72,5 @@ def _serving(store: str, state: pb.Run, server: str | None) -> Iterator[Run]:
     keys = key_variables(state.config)
     with launch(dict.fromkeys(_SERVICES), Spec(store=store, resume=False), keys) as stack:
         stack.start(_SERVICES)
-        with Client(stack.wait_until_ready()["coordinator"], reconnect_seconds=60) as client:
+        with stack.connect() as client:
             yield client.run(state.id)

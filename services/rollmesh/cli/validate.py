@@ -22,7 +22,6 @@ from rollmesh.core import settings
 from rollmesh.core.errors import InputError
 from rollmesh.core.hooks import NO_SOLUTION
 from rollmesh.core.keys import key_variables
-from rollmesh_client import Client
 
 MAX_PRINTED = 20
 _SERVICES = ("coordinator", "taskset", "harness", "scoring", "runtime")
@@ -105,7 +104,7 @@ def _play_both(job: Evaluation, findings: Findings) -> None:
     with launch(dict.fromkeys(_SERVICES), options, key_variables(job.config)) as stack:
         stack.start(_SERVICES)
         with (
-            Client(stack.wait_until_ready()["coordinator"], reconnect_seconds=60) as client,
+            stack.connect() as client,
             showing_progress(summary, job.config.feed.tasks) as update,
         ):
             idle = client.create_run(IDLE, **job.settings)
