@@ -218,7 +218,7 @@ def test_sft_loads_with_datasets_and_goes_through_a_chat_template(export, runs, 
 def test_sft_is_replayed_as_it_was(export, cluster, tmp_path):
     rows = export("chat", "--format=sft")
     export("chat", "--format=sft", "-o", "sft.jsonl")
-    taskset = {"id": "replay", "files": str(tmp_path / "sft.jsonl")}
+    taskset = {"id": "replay", "source": str(tmp_path / "sft.jsonl")}
     run = cluster.client.create_run(taskset=taskset, feed={}, concurrency=1)
     assert len(list(run.groups(until_idle=True))) == len(rows)
     again = invoke("export", cluster.store, "--run", run.id, "--format=sft").stdout.splitlines()

@@ -70,3 +70,11 @@ def test_a_plugins_table_survives_being_stored_and_resumed():
     stored = pb.RunConfig(taskset=pb.Plugin(id="x", settings_json=json.dumps(table)))
     again = settings.build(pb.RunConfig, settings.nest(settings.flatten(stored)))
     assert json.loads(again.taskset.settings_json) == table
+
+
+def test_a_glob_counts_from_the_folder_of_the_file_that_names_it(config, tmp_path):
+    (tmp_path / "a.jsonl").touch()
+    assert config(toml='taskset = "replay:*.jsonl"').taskset.id == f"replay:{tmp_path}/*.jsonl"
+    taskset = config(toml='taskset.source = ["*.jsonl", "a.jsonl", "*.json"]').taskset
+    expected = [f"{tmp_path}/*.jsonl", f"{tmp_path}/a.jsonl", "*.json"]
+    assert json.loads(taskset.settings_json) == {"source": expected}

@@ -24,7 +24,7 @@ def messages_of(task):
 @pytest.fixture
 def read(tmp_path):
     return lambda *rows, **settings: list(
-        listed(files=save(tmp_path / "a.jsonl", *rows), **settings)
+        listed(source=save(tmp_path / "a.jsonl", *rows), **settings)
     )
 
 
@@ -122,7 +122,7 @@ def test_files_folders_and_globs(tmp_path):
         save(tmp_path / name, {"messages": HELLO, "tools": [ADD], "id": name})
 
     def keys(*names):
-        return [task.key for task in listed(files=[str(tmp_path / name) for name in names])]
+        return [task.key for task in listed(source=[str(tmp_path / name) for name in names])]
 
     assert keys(".") == ["a.json", "b.jsonl"]
     assert keys("**/*.jsonl") == ["b.jsonl", "more/c.jsonl"]
@@ -133,15 +133,15 @@ def test_files_folders_and_globs(tmp_path):
         keys("notes.txt")
 
 
-@pytest.mark.parametrize("settings", [{}, {"files": "a.jsonl", "dataset": "org/name"}])
-def test_exactly_one_source_is_named(settings):
-    with pytest.raises(InputError, match="Name the transcripts in one way"):
+@pytest.mark.parametrize("settings", [{}, {"source": ""}, {"source": []}])
+def test_a_source_must_be_named(settings):
+    with pytest.raises(InputError, match=r"taskset\.source"):
         list(listed(**settings))
 
 
 def test_a_large_file_is_streamed(tmp_path):
     path = save(tmp_path / "a.jsonl", *[[user("Hi " * 20_000), assistant("Hello")]] * 200)
-    tasks = listed(files=path)
+    tasks = listed(source=path)
     next(tasks)
     tracemalloc.start()
     count, (_, peak) = sum(1 for _ in tasks), tracemalloc.get_traced_memory()
@@ -149,8 +149,8 @@ def test_a_large_file_is_streamed(tmp_path):
     assert count == 199 and peak < 2 << 20
 
 
-@pytest.mark.parametrize("source", ["files", "dataset"])
-def test_arrow_adds_no_nulls_to_arguments_or_schemas(tmp_path, monkeypatch, source):
+@pytest.mark.parametrize("scheme", ["", "hf:"])
+def test_arrow_adds_no_nulls_to_arguments_or_schemas(tmp_path, monkeypatch, scheme):
     datasets = pytest.importorskip("datasets", reason="needs the extra `data`")
     import pyarrow.parquet
 
@@ -165,6 +165,6 @@ def test_arrow_adds_no_nulls_to_arguments_or_schemas(tmp_path, monkeypatch, sour
     ]
     (tmp_path / "chats").mkdir()
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "chats/train.parquet")
-    for task, key in zip(listed(**{source: str(tmp_path / "chats")}), "ab", strict=True):
+    for task, key in zip(listed(source=f"{scheme}{tmp_path}/chats"), "ab", strict=True):
         assert json.loads(task.prompt[1].tool_calls[0].arguments) == {key: 1}
         assert list(json.loads(task.recorded_tools[0].parameters_json)["properties"]) == [key]

@@ -36,7 +36,7 @@ def deny(call: rm.ToolCall):
 @pytest.fixture
 def replay(cluster, tmp_path):
     def replay(*rows, tokenizer=None, **settings):
-        taskset = {"id": "replay", "files": save(tmp_path / "a.jsonl", *rows)}
+        taskset = {"id": "replay", "source": save(tmp_path / "a.jsonl", *rows)}
         model = {"tokenizer": str(tokenizer)} if tokenizer else {}
         settings = {"taskset": taskset, "feed": {"split": "eval"}} | settings
         run = cluster.client.create_run(**settings | {"model": model | settings.get("model", {})})
@@ -185,13 +185,13 @@ def test_the_command_line_replays_exports_and_replays_the_export(tmp_path, token
 
     save(tmp_path / "in/a.jsonl", {"messages": SUMS, "tools": [ADD], "reward": 1})
     save(tmp_path / "in/b.jsonl", {"messages": HELLO, "reward": 0.25})
-    replay = ["eval", "replay", "--tokenizer", tokenizers["stable"]]
-    assert "2 scored" in run(*replay, "--set=taskset.files=in/*.jsonl", "-o", "first")
+    flags = ["--tokenizer", tokenizers["stable"]]
+    assert "2 scored" in run("eval", "replay:in/*.jsonl", *flags, "-o", "first")
     shown = run("show", "first", "--tokens")
     assert "replayed" in shown and "trained" in shown
 
     (tmp_path / "out.jsonl").write_text(run("export", "first", "--format=episodes"))
-    run(*replay, "--set=taskset.files=out.jsonl", "-o", "second")
+    run("eval", "replay", '--set=taskset.source=["out.jsonl"]', *flags, "-o", "second")
     assert samples("second") == samples("first")
     assert [replayed for *_, replayed in samples("first")] == [True, True]
 

@@ -148,7 +148,7 @@ def test_images_are_refused(new_run, model, tmp_path):
 
 def test_a_transcript_is_refused(cluster, tokenizers, tmp_path):
     run = cluster.client.create_run(
-        taskset={"id": "replay", "files": save(tmp_path / "a.jsonl", {"messages": HELLO})},
+        taskset={"id": "replay", "source": save(tmp_path / "a.jsonl", {"messages": HELLO})},
         model={"tokenizer": str(tokenizers["stable"])},
     )
     with pytest.raises(InputError, match="recorded transcript"):

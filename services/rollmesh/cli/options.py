@@ -22,6 +22,7 @@ _SCOPE = re.compile(r"^(mix\.[^.]+\.(?=taskset\.)|seats\.[^.]+\.)")
 """What follows it is named as the run's own setting is."""
 _MIXED_TASKSET = re.compile(r"^(mix\.[^.]+)(\.taskset)?$")
 _SCHEME = re.compile(r"[\w-]+:(?=.)")
+_GLOB = re.compile(r"[*?[]")
 _FREE_FORM = ("model.extra_body", "model.template_args", "judge.extra_body")
 _LISTS = (
     "model.endpoints",
@@ -29,7 +30,6 @@ _LISTS = (
     "retries.kinds",
     "sandbox.network",
     "sandbox.setup_network",
-    "taskset.files",
     "harness.skills",
 )
 _PATHS = ("taskset.id", "taskset.source", "harness.id", "play.id", "model.name", "model.tokenizer")
@@ -103,11 +103,13 @@ def located(name: str, value: Any, folder: Path = Path()) -> Any:
         value = [each.strip() for each in value.split(",")]
     if name == "harness.skills" and isinstance(value, list):
         return [_located_data(str(each), folder.absolute()) for each in value]
-    if name == "taskset.files" and isinstance(value, list):
+    if name == "taskset.source" and isinstance(value, str) and value.startswith('["'):
+        value = _json_or_text(value)
+    if name == "taskset.source" and isinstance(value, list):
         return [located(name, each, folder) for each in value]
     if not isinstance(value, str) or not value:
         return value
-    if name in ("taskset.files", "taskset.dataset", "taskset.registry"):
+    if name == "taskset.registry":
         return _located_data(value, folder.absolute())
     if name == "model.chat_template" and "{" not in value:
         try:
@@ -124,7 +126,8 @@ def located(name: str, value: Any, folder: Path = Path()) -> Any:
     may_be_folder = scheme or name in ("model.tokenizer", "taskset.source")
     may_be_folder = may_be_folder or (name == "taskset.id" and value not in installed("taskset"))
     if not (path.exists() if may_be_folder else path.is_file()):
-        return value
+        is_glob = may_be_folder and name.startswith("taskset.") and _GLOB.search(value)
+        return scheme + _located_data(value[len(scheme) :], folder.absolute()) if is_glob else value
     return f"{scheme}{path.resolve()}{separator[-1:]}{member}"
 
 

@@ -95,10 +95,11 @@ def _source_hash(plugin: pb.Plugin, module: str) -> str:
 def _data_files(plugin: pb.Plugin) -> list[Path]:
     if plugin.id == "data":
         return [Path(json.loads(plugin.settings_json)["source"])]
-    if plugin.id == "replay" and not (settings := json.loads(plugin.settings_json))["dataset"]:
+    if plugin.id == "replay":
         from rollmesh.taskset.replay import find_files  # other tasksets need none of its readers
 
-        return find_files(settings["files"] or ())
+        source = json.loads(plugin.settings_json)["source"]
+        return [] if str(source).startswith("hf:") else find_files(source)
     return []
 
 

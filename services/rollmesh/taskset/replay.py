@@ -25,7 +25,7 @@ from rollmesh.taskset.data.rows import Columns, Row, refuse_unused
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet")
 _NO_LIMIT = 2**32 - 1
 
-Files = Annotated[list[str], pydantic.BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Source = str | Annotated[list[str], pydantic.Field(min_length=1)]
 
 
 class Transcript(Task):
@@ -52,8 +52,7 @@ class Transcript(Task):
 @taskset
 def replay(
     split: str,
-    files: Files | None = None,
-    dataset: str | None = None,
+    source: Source,
     messages_column: str = "messages",
     tools_column: str | None = None,
     reward_column: str | None = None,
@@ -63,29 +62,24 @@ def replay(
     hf_split: str | None = None,
 ) -> Iterator[Transcript]:
     """Recorded transcripts, from files or a Hugging Face dataset, as traces with no model call."""
-    if bool(files) == bool(dataset):
-        raise InputError(
-            "Name the transcripts in one way: --set taskset.files=PATH, "
-            "or --set taskset.dataset=NAME for a Hugging Face dataset."
-        )
     main = {"messages": messages_column}
     columns = Columns(main, tools=tools_column, reward=reward_column, id=id_column)
-    if dataset:
-        rows = read_dataset(dataset, columns, hf_config, hf_split, split)
+    if isinstance(source, str) and source.startswith("hf:"):
+        rows = read_dataset(source, columns, hf_config, hf_split, split)
     else:
-        refuse_unused("taskset.dataset", hf_config=hf_config, hf_split=hf_split)
-        rows = (row for path in find_files(files or ()) for row in _read_file(path, columns))
+        refuse_unused("a Hugging Face dataset", hf_config=hf_config, hf_split=hf_split)
+        rows = (row for path in find_files(source) for row in _read_file(path, columns))
     return _tasks(rows, reasoning)
 
 
-def find_files(names: Iterable[str]) -> list[Path]:
+def find_files(source: Source) -> list[Path]:
     """Each name is a file, a folder or a glob. A file that several of them name counts once."""
     paths: list[Path] = []
-    for name in names:
-        matches = [name] if Path(name).exists() else glob.glob(name, recursive=True)  # noqa: PTH207
+    for name in [source] if isinstance(source, str) else source:
+        matches = [name] if name and Path(name).exists() else glob.glob(name, recursive=True)  # noqa: PTH207
         found = {file for match in matches for file in _files_in(Path(match))}
         if not found:
-            raise InputError(f"taskset.files: {name} names no file of transcripts.")
+            raise InputError(f"taskset.source: {name} names no file of transcripts.")
         paths += sorted(found)
     return list(dict.fromkeys(paths))
 

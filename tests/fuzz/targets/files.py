@@ -67,7 +67,7 @@ TALK += [{"role": "assistant", "content": "<think>Hm.</think>So."}]
 def transcripts(data):
     with scratch_folder() as scratch, suppress(InputError):
         (path := scratch / "talks.jsonl").write_bytes(with_nesting(data))
-        for task in replay(split="train", files=[str(path)]):
+        for task in replay(split="train", source=[str(path)]):
             assert packing.pack(task, "replay", replay.__module__).prompt[-1].role == "assistant"
 
 

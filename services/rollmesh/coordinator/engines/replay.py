@@ -50,11 +50,12 @@ class IdleEngine(ReplayEngine):
 def pair(config: pb.RunConfig) -> None:
     """The taskset implies the harness, and the harness the engine. Nothing else goes with them."""
     harness, model = config.harness, config.model
-    if config.taskset.id == REPLAY:
+    taskset = config.taskset.id.partition(":")[0]  # as in replay:chats.jsonl
+    if taskset == REPLAY:
         harness.id = harness.id or REPLAY
-    if REPLAY in (config.taskset.id, harness.id):
+    if REPLAY in (taskset, harness.id):
         model.engine = model.engine or REPLAY
-    if REPLAY not in (config.taskset.id, harness.id, model.engine):
+    if REPLAY not in (taskset, harness.id, model.engine):
         return
     if model.engine != REPLAY:
         raise InputError(
