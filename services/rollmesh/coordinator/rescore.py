@@ -226,7 +226,7 @@ def _set_aside_what_cannot_run(task: pb.Task, trace: pb.Trace) -> list[pb.Score]
     if (
         stored >= set(task.artifacts)
         and is_usable
-        and (stored or (trace.graded_clean and task.clean_grading))
+        and (stored or (trace.clean_grading and task.clean_grading))
     ):
         return kept
     earlier = {score.name: score for score in trace.scores}

@@ -131,7 +131,7 @@ class Workbench:
 
     async def move_to_clean_sandbox(self, trace: pb.Trace, log: Log) -> None:
         """With no sandbox at all, if the policy kept an artifact from being stored."""
-        trace.graded_clean = True
+        trace.clean_grading = True
         await self.aclose()  # first, or a full runtime would wait for itself
         if scores_in_sandbox(self.task) and not artifacts.first_error(trace.artifacts):
             await self.get_sandbox(for_setup=False)

@@ -341,7 +341,7 @@ class JudgeCall(_message.Message):
     def __init__(self, id: _Optional[int] = ..., hook: _Optional[str] = ..., messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., reply: _Optional[_Union[Message, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., seconds: _Optional[float] = ..., overflow: _Optional[str] = ...) -> None: ...
 
 class Trace(_message.Message):
-    __slots__ = ("id", "seat", "nodes", "calls", "stop_reason", "truncated", "unanswered", "scores", "reward", "info_json", "usage", "artifacts", "graded_clean", "interventions", "judge_calls", "final_node", "answer", "agent_error", "task_tools", "tool_error", "trainable", "model", "harness", "task_json", "task_class")
+    __slots__ = ("id", "seat", "nodes", "calls", "stop_reason", "truncated", "unanswered", "scores", "reward", "info_json", "usage", "artifacts", "clean_grading", "interventions", "judge_calls", "final_node", "answer", "agent_error", "task_tools", "tool_error", "trainable", "model", "harness", "task_json", "task_class")
     ID_FIELD_NUMBER: _ClassVar[int]
     SEAT_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
@@ -354,7 +354,7 @@ class Trace(_message.Message):
     INFO_JSON_FIELD_NUMBER: _ClassVar[int]
     USAGE_FIELD_NUMBER: _ClassVar[int]
     ARTIFACTS_FIELD_NUMBER: _ClassVar[int]
-    GRADED_CLEAN_FIELD_NUMBER: _ClassVar[int]
+    CLEAN_GRADING_FIELD_NUMBER: _ClassVar[int]
     INTERVENTIONS_FIELD_NUMBER: _ClassVar[int]
     JUDGE_CALLS_FIELD_NUMBER: _ClassVar[int]
     FINAL_NODE_FIELD_NUMBER: _ClassVar[int]
@@ -379,7 +379,7 @@ class Trace(_message.Message):
     info_json: str
     usage: Usage
     artifacts: _containers.RepeatedCompositeFieldContainer[Artifact]
-    graded_clean: bool
+    clean_grading: bool
     interventions: _containers.RepeatedCompositeFieldContainer[Intervention]
     judge_calls: _containers.RepeatedCompositeFieldContainer[JudgeCall]
     final_node: int
@@ -392,7 +392,7 @@ class Trace(_message.Message):
     harness: str
     task_json: str
     task_class: str
-    def __init__(self, id: _Optional[int] = ..., seat: _Optional[str] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., calls: _Optional[_Iterable[_Union[ModelCall, _Mapping]]] = ..., stop_reason: _Optional[str] = ..., truncated: bool = ..., unanswered: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., scores: _Optional[_Iterable[_Union[Score, _Mapping]]] = ..., reward: _Optional[float] = ..., info_json: _Optional[str] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., artifacts: _Optional[_Iterable[_Union[Artifact, _Mapping]]] = ..., graded_clean: bool = ..., interventions: _Optional[_Iterable[_Union[Intervention, _Mapping]]] = ..., judge_calls: _Optional[_Iterable[_Union[JudgeCall, _Mapping]]] = ..., final_node: _Optional[int] = ..., answer: _Optional[str] = ..., agent_error: _Optional[str] = ..., task_tools: _Optional[_Iterable[str]] = ..., tool_error: _Optional[str] = ..., trainable: bool = ..., model: _Optional[str] = ..., harness: _Optional[str] = ..., task_json: _Optional[str] = ..., task_class: _Optional[str] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., seat: _Optional[str] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., calls: _Optional[_Iterable[_Union[ModelCall, _Mapping]]] = ..., stop_reason: _Optional[str] = ..., truncated: bool = ..., unanswered: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., scores: _Optional[_Iterable[_Union[Score, _Mapping]]] = ..., reward: _Optional[float] = ..., info_json: _Optional[str] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., artifacts: _Optional[_Iterable[_Union[Artifact, _Mapping]]] = ..., clean_grading: bool = ..., interventions: _Optional[_Iterable[_Union[Intervention, _Mapping]]] = ..., judge_calls: _Optional[_Iterable[_Union[JudgeCall, _Mapping]]] = ..., final_node: _Optional[int] = ..., answer: _Optional[str] = ..., agent_error: _Optional[str] = ..., task_tools: _Optional[_Iterable[str]] = ..., tool_error: _Optional[str] = ..., trainable: bool = ..., model: _Optional[str] = ..., harness: _Optional[str] = ..., task_json: _Optional[str] = ..., task_class: _Optional[str] = ...) -> None: ...
 
 class Artifact(_message.Message):
     __slots__ = ("path", "archive", "skipped", "error")
