@@ -5,8 +5,9 @@ PIP := $(BIN)/pip install --quiet
 TORCH ?= torch==2.13.0
 FUZZ_SECONDS ?= 60
 NODE_MODULES := clients/typescript/node_modules/.ready
+PROTO_IMAGE := tests/compatibility/protos.binpb
 
-.PHONY: setup demo test test-compose test-postgres test-slow test-oldest fuzz lint format protos bench clients lint-clients
+.PHONY: setup demo test test-compose test-postgres test-slow test-oldest fuzz lint format protos freeze bench clients lint-clients
 
 setup: .venv/.test .venv/.local .venv/.lint
 
@@ -48,6 +49,7 @@ lint: setup .venv-protoc/.ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint protos
+	$(BIN)/buf breaking protos --against $(PROTO_IMAGE)
 	$(BIN)/buf format --diff --exit-code protos
 	.venv-protoc/bin/python scripts/generate_protos.py --check python
 
@@ -58,6 +60,11 @@ format: .venv/.lint
 
 protos: .venv-protoc/.ready .venv-go/.ready $(NODE_MODULES)
 	.venv-protoc/bin/python scripts/generate_protos.py python go typescript
+
+# Promises the protos and the public names as they now are. See docs/compatibility.md.
+freeze: setup
+	$(BIN)/buf build protos --exclude-source-info --output $(PROTO_IMAGE)
+	$(BIN)/python -m tests.compatibility.names
 
 # Without these, tests/clients is skipped. See docs/reference/clients.md for what they need.
 clients: .venv-go/.ready $(NODE_MODULES)
