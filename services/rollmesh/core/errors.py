@@ -12,8 +12,9 @@ from typing import ClassVar
 
 from rollmesh import v1 as pb
 
-MAX_MESSAGE_CHARS = 4000
+_MAX_PRINTED_BYTES = 4000
 IN_A_PACKAGES_ENVIRONMENT = "ROLLMESH_PACKAGE_ENVIRONMENT"
+_MAX_NAME_CHARS = 300
 _LIBRARY_FOLDERS = (
     "<",  # frozen and generated modules
     str(Path(__file__).parent.parent) + "/",
@@ -88,11 +89,18 @@ class Failed(Exception):
 
 def printable(message: str) -> str:
     """Short enough to log, and free of the lone surrogates that protobuf refuses."""
-    return message[:MAX_MESSAGE_CHARS].encode(errors="backslashreplace").decode()
+    return shortened(message.encode(errors="backslashreplace"), _MAX_PRINTED_BYTES)
+
+
+def shortened(message: bytes, size: int) -> str:
+    """Its middle goes: that is where a long value is quoted, between the cause and the fix."""
+    if len(message) > size:
+        message = b"%b...%b" % (message[: size * 3 // 4 - 3], message[-(size // 4) :])
+    return message.decode(errors="ignore")
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
-    known = sorted(known)
+    known, name = sorted(known), name[:_MAX_NAME_CHARS]
     # A shared "sampling." would make every name look alike.
     by_tail = {each.rpartition(".")[2]: each for each in known}
     tail = name.rpartition(".")[2]

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import InputError
+from rollmesh.rpc.decoding import decode
 from rollmesh.rpc.sizes import MAX_PAYLOAD_BYTES, batches, chunks
 from rollmesh.v1 import harness_pb2_grpc, scoring_pb2_grpc, taskset_pb2_grpc
 
@@ -122,4 +123,4 @@ class Inbox:
         if not message.fragment.last:
             return ()
         whole, self._partial = bytes(self._partial), bytearray()
-        return (self._item.FromString(whole),)
+        return (decode(self._item, whole),)

@@ -15,6 +15,7 @@ from rollmesh.core.background import running
 from rollmesh.core.errors import InputError
 from rollmesh.rpc import auth
 from rollmesh.rpc.connect import Address
+from rollmesh.rpc.decoding import RequireMessages
 from rollmesh.rpc.drain import Drain
 from rollmesh.rpc.sizes import MAX_MESSAGE_BYTES
 
@@ -51,7 +52,9 @@ async def serving(
     logging.getLogger("grpc._cython.cygrpc").addFilter(_is_no_hang_up)
     address = Address(listener.address)
     guards = [] if address.is_unix else [auth.RequireToken(auth.server_token())]
-    server = grpc.aio.server(interceptors=guards, options=[*_OPTIONS, *options])
+    server = grpc.aio.server(
+        interceptors=[*guards, RequireMessages()], options=[*_OPTIONS, *options]
+    )
     register(servicer, server)
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)

@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 
 from rollmesh import v1 as pb
-from rollmesh.core.errors import Failed, InputError, NotReady, RollmeshError, SandboxDied
+from rollmesh.core.errors import Failed, InputError, NotReady, RollmeshError, SandboxDied, shortened
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -22,7 +22,7 @@ async def refusing(context: Context) -> AsyncIterator[None]:
     try:
         yield
     except RollmeshError as error:
-        details = str(error).encode(errors="replace")[:_MAX_DETAILS_BYTES].decode(errors="ignore")
+        details = shortened(str(error).encode(errors="replace"), _MAX_DETAILS_BYTES)
         await context.abort(grpc.StatusCode[error.code], details)
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import grpc
 
-from rollmesh.core.errors import RollmeshError
+from rollmesh.core.errors import InputError, RollmeshError
 from rollmesh.rpc.status import Context
 
 DRAIN_SECONDS = 3.0
@@ -25,6 +25,12 @@ class Upload:
         self._first: bytes = getattr(first, field)
         self._ended = is_whole
         self._reading: asyncio.Future[Any] | None = None
+        self._refusal: InputError | None = None
+
+    def check(self) -> None:
+        """Raises if what ended the stream was a message that could not be read."""
+        if self._refusal:
+            raise self._refusal
 
     def __aiter__(self) -> Self:
         return self
@@ -36,7 +42,10 @@ class Upload:
         if not self._ended:
             # gRPC cannot take a read back, so one that is interrupted is kept for the next reader.
             self._reading = self._reading or asyncio.ensure_future(self._context.read())
-            request = await asyncio.shield(self._reading)
+            try:
+                request = await asyncio.shield(self._reading)
+            except InputError as error:  # its reader may be a task that nobody waits for
+                request, self._refusal = grpc.aio.EOF, error
             self._reading = None
             if request is not grpc.aio.EOF:
                 return bytes(getattr(request, self._field))
@@ -48,8 +57,10 @@ class Upload:
 
     async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
         try:
-            if not self._ended and isinstance(error, RollmeshError | None):
-                await self._drain()
+            if isinstance(error, RollmeshError | None):
+                self.check()
+                if not self._ended:
+                    await self._drain()
         finally:
             if self._reading:
                 self._reading.cancel()

@@ -69,6 +69,9 @@ class _Stream:
 
     async def serve(self, requests: AsyncIterator[Any], context: Context) -> None:
         inbox = Inbox(self._service.input)
+        # Left to a first write that is then cancelled, they would make a refusal fail to be sent.
+        with suppress(grpc.aio.BaseError):
+            await context.send_initial_metadata(())
         try:
             async with refusing(context), running(self._write(context)), running(self._beat()):
                 async for request in requests:
