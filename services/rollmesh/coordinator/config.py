@@ -70,6 +70,13 @@ async def prepare(given: pb.RunConfig, services: Services, *, is_new: bool) -> P
     return prepared
 
 
+def check_values(config: pb.RunConfig) -> None:
+    if config.ByteSize() > MAX_CONFIG_BYTES:
+        raise InputError(f"A run's configuration may take {MAX_CONFIG_BYTES >> 10} KiB.")
+    settings.check_enums(config)
+    settings.check_ranges(config)
+
+
 def differences(stored: pb.RunConfig, given: pb.RunConfig) -> list[str]:
     old, new = settings.flatten(stored), settings.flatten(given)
     return [
@@ -91,10 +98,8 @@ def _owner(source_hash: str) -> str:
 
 
 def _with_defaults(given: pb.RunConfig) -> pb.RunConfig:
-    if given.ByteSize() > MAX_CONFIG_BYTES:
-        raise InputError(f"A run's configuration may take {MAX_CONFIG_BYTES >> 10} KiB.")
+    check_values(given)
     mix.check_tasksets(given)
-    settings.check_ranges(given)
     specs.check_spec(given.sandbox)
     if given.HasField("play") and not given.play.id:
         raise InputError("The run has settings for a play, but names none. Give --play (play.id).")

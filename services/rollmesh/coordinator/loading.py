@@ -15,6 +15,8 @@ from rollmesh.core import plugins
 from rollmesh.core.errors import InputError
 
 LOCAL = "local:"
+MAX_ENDPOINTS = 1024
+MAX_ENDPOINT_CHARS = 2048
 _TOKEN_SETTINGS = (
     "tokenizer",
     "chat_template",
@@ -35,7 +37,12 @@ class Loaded:
 
 def load_engine(model: pb.Model, own_policy: str | None) -> Engine:
     engine: Engine = plugins.load_installed("engine", model.engine)(model)
+    if len(model.endpoints) > MAX_ENDPOINTS:
+        raise InputError(f"model.endpoints may have {MAX_ENDPOINTS:,} entries. Put a router first.")
     for endpoint in model.endpoints:
+        if len(endpoint) > MAX_ENDPOINT_CHARS or not endpoint.isprintable():
+            most = f"at most {MAX_ENDPOINT_CHARS:,} characters, all printable"
+            raise InputError(f"Each of model.endpoints has {most}, unlike {endpoint!r:.200}.")
         engine.check_endpoint(endpoint)
     if isinstance(engine, ReplayEngine):
         return engine

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, aclosing
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator import artifacts, scores
-from rollmesh.coordinator.config import describe_taskset
+from rollmesh.coordinator.config import check_values, describe_taskset
 from rollmesh.coordinator.history import read_episode
 from rollmesh.coordinator.jobs import Losses
 from rollmesh.coordinator.loading import load_judge
@@ -20,7 +20,7 @@ from rollmesh.coordinator.store.lease import Lease
 from rollmesh.coordinator.store.rows import Row
 from rollmesh.coordinator.tasks import PATIENCE_SECONDS, RowChecker, refusing_on_failure
 from rollmesh.coordinator.workbench import Workbench, Workshop
-from rollmesh.core import groups, packages, settings
+from rollmesh.core import groups, packages
 from rollmesh.core.background import running
 from rollmesh.core.errors import Failed, InputError, NotReady
 from rollmesh.core.hooks import SCORING_KINDS
@@ -50,7 +50,7 @@ class Rescoring:
             config.judge.MergeFrom(request.judge)
             config.judge.endpoints[:] = endpoints
         config.MergeFrom(pb.RunConfig(rewards=request.rewards, metrics=request.metrics))
-        settings.check_ranges(config)
+        check_values(config)
         self._rows = RowChecker(services.taskset, config)
         judge = load_judge(config)
         self._judge = (

@@ -17,7 +17,7 @@ from rollmesh.core.background import Background, Shared
 from rollmesh.core.errors import Failed
 from rollmesh.rpc.connect import Address, make_stub, open_channel
 from rollmesh.rpc.jobs import HEARTBEAT_SECONDS
-from rollmesh.rpc.sizes import chunks
+from rollmesh.rpc.sizes import MAX_PAYLOAD_BYTES, chunks
 from rollmesh.rpc.status import from_status, sandbox_failure
 from rollmesh.v1.runtime_pb2_grpc import RuntimeServiceStub
 
@@ -118,6 +118,9 @@ class Sandboxes:
         request.lease_seconds = self._lease_seconds
         request.build_digest = build.digest if build else ""
         request.services.extend(self.off_limits())
+        if request.ByteSize() > MAX_PAYLOAD_BYTES:  # gRPC's refusal would read as a full replica
+            large = f"The sandbox's settings pass {MAX_PAYLOAD_BYTES >> 10} KiB."
+            raise Failed(pb.FAILURE_KIND_SANDBOX, f"{large} Keep large data in files.")
         runtime, handle = await self._create(request, build, outage_seconds, room_seconds)
         handle.replica, handle.server_name = runtime.address.text, runtime.address.server_name
         runtime.leased.add(handle.id)

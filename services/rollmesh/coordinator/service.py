@@ -1,10 +1,12 @@
 """The RPCs of coordinator.proto."""
 
+import copy
 import io
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 
 from rollmesh import v1 as pb
+from rollmesh.coordinator.config import check_values
 from rollmesh.coordinator.loading import load_engine
 from rollmesh.coordinator.log import Log
 from rollmesh.coordinator.rescore import Rescoring
@@ -55,6 +57,9 @@ class CoordinatorService:
             if request.endpoints:
                 model = pb.Model(engine=run.state.config.model.engine, endpoints=request.endpoints)
                 load_engine(model, run.services.policy)  # checks them
+                config = copy.copy(run.state.config)
+                config.model.endpoints[:] = request.endpoints
+                check_values(config)
             if request.HasField("concurrency"):
                 settings.check_ranges(pb.RunConfig(concurrency=request.concurrency))
             await run.outbox.change(lambda books, _: update(books, request))
@@ -65,6 +70,7 @@ class CoordinatorService:
         self, request: pb.ListTasksRequest, context: Context
     ) -> AsyncIterator[pb.ListTasksResponse]:
         async with refusing(context):
+            settings.check_enums(request)
             run = await self._runs.get(request.run_id)
             pages = list_tasks(run.services.taskset, run.state.config, request, PATIENCE_SECONDS)
             with refusing_on_failure():
@@ -93,6 +99,7 @@ class CoordinatorService:
         self, request: pb.WatchRequest, context: Context
     ) -> AsyncIterator[pb.WatchResponse]:
         async with refusing(context):
+            settings.check_enums(request)
             async for response in watch(self._log, request):
                 yield response
 

@@ -1,8 +1,9 @@
 """Checking the groups that a trainer submits."""
 
+import math
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from google.protobuf.message import DecodeError
 
@@ -13,15 +14,17 @@ from rollmesh.coordinator.store.books import Books, unfinished_episodes
 from rollmesh.coordinator.store.reader import Reader
 from rollmesh.coordinator.store.rows import Row
 from rollmesh.coordinator.tasks import check_rows
-from rollmesh.core import settings
-from rollmesh.core.errors import Conflict, Full, InputError
-from rollmesh.core.images import put_back_images
+from rollmesh.core import settings, specs
+from rollmesh.core.errors import Conflict, Full, InputError, unknown
+from rollmesh.core.images import images_in, put_back_images
+from rollmesh.core.messages import ROLES
 from rollmesh.core.mix import taskset_named
 from rollmesh.core.packing import MAX_KEY_CHARS
 from rollmesh.core.plugged import plugged_into, plugs_of
 
 MAX_GROUP_SIZE = 1024
 MAX_UNFINISHED_EPISODES = 1_000_000
+MAX_SUBMITTED_BYTES = 1 << 30
 _GROUP_ID = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
 
 
@@ -70,6 +73,17 @@ def _check_group(group: pb.Group) -> None:
 
 
 def _whole_tasks(reader: Reader, given: Sequence[pb.Task]) -> list[pb.Task]:
+    room = MAX_SUBMITTED_BYTES
+
+    def take_room(blobs: Iterable[pb.BlobRef]) -> None:
+        """Before any is read: one small request can name a large blob thousands of times."""
+        nonlocal room
+        for blob in blobs:
+            if (room := room - reader.blob_size(blob.sha256)) < 0:
+                most = f"{MAX_SUBMITTED_BYTES >> 20} MiB"
+                raise InputError(f"The blobs of one Submit may take {most}. Send fewer at once.")
+
+    take_room(task.large for task in given if task.HasField("large"))
     try:
         tasks = [
             pb.Task.FromString(reader.read_blob(t.large.sha256)) if t.HasField("large") else t
@@ -77,8 +91,10 @@ def _whole_tasks(reader: Reader, given: Sequence[pb.Task]) -> list[pb.Task]:
         ]
     except DecodeError:
         raise InputError("The blob of a large task is not a serialized Task.") from None
-    for task in tasks:  # one that was copied from an event refers to its images
-        put_back_images([*task.prompt, *task.follow_ups], reader.read_blob)
+    # One that was copied from an event refers to its images.
+    messages = [message for task in tasks for message in (*task.prompt, *task.follow_ups)]
+    take_room(image.blob for image in images_in(messages) if image.HasField("blob"))
+    put_back_images(messages, reader.read_blob)
     return tasks
 
 
@@ -95,5 +111,25 @@ def _check_task(run: Run, task: pb.Task) -> None:
             f"The task {task.key!r:.80} was listed by a run that plugs in other hooks. "
             "List it from this run."
         )
-    settings.check_ranges(task.limits, "limits.")
+    _check_values(task)
     run.check(task)
+
+
+def _check_values(task: pb.Task) -> None:
+    """A listed task has passed these, but its sender may have changed it since."""
+    settings.check_ranges(task.limits, "limits.")
+    if not math.isfinite(task.floor):
+        raise InputError(f"A task's floor must be a finite number, not {task.floor}.")
+    for hook in task.hooks:
+        settings.check_enums(hook, "hooks.")
+    for role in {message.role for message in (*task.prompt, *task.follow_ups)} - set(ROLES):
+        raise unknown("role", role, ROLES)
+    for tool in task.recorded_tools:
+        settings.json_object(tool.parameters_json, "recorded_tools.parameters_json")
+    for path in task.artifacts:
+        specs.split_artifact(path)
+    if task.HasField("sandbox"):
+        specs.check_spec(task.sandbox)
+    for sidecar in task.sidecars:
+        specs.check_hostnames([sidecar.name])
+        specs.check_sidecar_spec(sidecar.spec)

@@ -91,7 +91,7 @@ def package_of(plugin: pb.Plugin) -> Package:
             f"Say where {rest!r} comes from: set taskset.package.index, or write {VERIFIERS}: and "
             f"then a folder, a git URL, or for the default index pip:{rest}."
         )
-    _check(package)
+    check_package(package)
     return package
 
 
@@ -122,7 +122,7 @@ def _source_in(id: str) -> str:
     return id.removeprefix("pip:").strip() if id.startswith("pip:") else ""
 
 
-def _check(package: Package) -> None:
+def check_package(package: Package) -> None:
     """No message repeats what was given, which may hold a password."""
     if not all(map(_REQUIREMENT.fullmatch, [package.source, *package.lock])):
         raise InputError(

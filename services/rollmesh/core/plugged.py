@@ -68,6 +68,7 @@ def describe(plugged: Sequence[pb.Hook]) -> None:
     names = [plug.name for plug in plugged]
     for plug in plugged:
         setting = plug.setting
+        _check_kind(plug)
         if names.count(plug.name) > 1:
             raise InputError(f"Two tables plug in a hook named {plug.name!r}. Rename one.")
         if plug.HasField("play"):
@@ -90,6 +91,7 @@ def apply(own: Sequence[Hook], plugs: Plugs) -> tuple[Hook, ...]:
     """All of a task's hooks, in the order in which they run."""
     hooks = {hook.name: hook for hook in own}
     for plug in map(pb.Hook.FromString, plugs):
+        _check_kind(plug)
         if plug.HasField("play"):
             if plug.name in hooks:
                 raise InputError("The task has a `play` of its own, so leave out --play (play.id).")
@@ -103,6 +105,14 @@ def apply(own: Sequence[Hook], plugs: Plugs) -> tuple[Hook, ...]:
             raise InputError(f"{missing} To add one, set {_setting(plug)}.function.")
         hooks[plug.name] = _hook(plug, same.get(plug.name))
     return tuple(sorted(hooks.values(), key=lambda hook: (-hook.mark.priority, hook.kind)))
+
+
+def _check_kind(plug: pb.Hook) -> None:
+    if plug.kind not in ([pb.HOOK_KIND_PLAY] if plug.HasField("play") else TABLES):
+        raise InputError(
+            f"The hook {plug.name!r:.80} cannot be plugged in as that kind. "
+            f"A `setting` is for {', '.join(TABLES.values())}, and a `play` for a play."
+        )
 
 
 def _hook(plug: pb.Hook, old: Hook | None) -> Hook:

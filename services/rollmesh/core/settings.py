@@ -16,6 +16,7 @@ from google.protobuf.message import Message
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import InputError, unknown
+from rollmesh.core.messages import nests_deeper
 
 M = TypeVar("M", bound=Message)
 Settings = Mapping[str, Any]
@@ -23,6 +24,7 @@ Settings = Mapping[str, Any]
 IN_A_SEAT = re.compile(r"^seats\.[^.]+\.")
 """What follows it is named as the run's own setting is."""
 
+MAX_DEPTH = 100
 _WEEK = 7 * 24 * 3600
 _RANGES: dict[str, tuple[float, float]] = {
     "concurrency": (1, 100_000),
@@ -67,6 +69,7 @@ _MAIN_FIELDS: dict[type, str] = {
     pb.HookSetting: "function",
     pb.Share: "taskset",
 }
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -87,7 +90,7 @@ def flatten(message: Message, prefix: str = "") -> dict[str, Any]:
             flat |= flatten(value, f"{name}.")
         elif field.name.endswith("_json"):
             table = prefix if isinstance(message, pb.Plugin) else f"{name.removesuffix('_json')}."
-            flat |= leaves(json_object(value, name), table)
+            flat |= leaves(_table(value, name), table)
         elif _holds_tables(field):
             for key in sorted(value):
                 flat |= flatten(value[key], f"{name}.{key}.")
@@ -132,6 +135,21 @@ def check_ranges(message: Message, prefix: str = "") -> None:
             raise InputError(f"{name} must be {allowed}, not {value}.")
 
 
+def check_enums(message: Message, prefix: str = "") -> None:
+    """Protobuf lets any number through, and code that compares takes it for the default."""
+    for field, value in message.ListFields():
+        if isinstance(value, Mapping):
+            for key in value if _holds_tables(field) else ():
+                check_enums(value[key], f"{prefix}{field.name}.{key}.")
+            continue
+        for item in value if isinstance(value, MutableSequence) else [value]:
+            if isinstance(item, Message):
+                check_enums(item, f"{prefix}{field.name}.")
+            elif field.enum_type and item not in field.enum_type.values_by_number:
+                names = (each.name for each in field.enum_type.values[1:])
+                raise unknown(f"value for {prefix}{field.name}", str(item), names)
+
+
 def json_object(text: str, what: str) -> dict[str, Any]:
     try:
         value = json.loads(text or "{}")
@@ -151,6 +169,18 @@ def short_name(enum: Any, number: int) -> str:
 def _short_names(enum: Any) -> dict[int, str]:
     common = enum.values[0].name.removesuffix("UNSPECIFIED")
     return {value.number: value.name.removeprefix(common).lower() for value in enum.values}
+
+
+def _table(text: str, name: str) -> dict[str, Any]:
+    if nests_deeper(table := json_object(text, name), MAX_DEPTH):
+        raise InputError(f"{name} nests deeper than {MAX_DEPTH} levels.")
+    if _SURROGATE.search(json.dumps(table, ensure_ascii=False)):
+        raise InputError(f"{name} holds half of a character, a lone surrogate. Remove it.")
+    constants: set[str] = set()
+    json.loads(text, parse_constant=constants.add)
+    if "NaN" in constants:  # a run with it would differ from itself
+        raise InputError(f"{name} holds NaN. Give a number, or null.")
+    return table
 
 
 def _holds_tables(field: Any) -> bool:

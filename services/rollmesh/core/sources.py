@@ -35,6 +35,8 @@ _lock = threading.RLock()  # or a second thread would get a module that is still
 
 
 def load_file(path: Path) -> ModuleType:
+    if "\0" in str(path):
+        raise InputError(f"{str(path)!r:.200} is not a path: it holds a NUL.")
     with _lock:
         try:
             source = path.read_bytes()

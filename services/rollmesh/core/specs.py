@@ -12,6 +12,10 @@ from rollmesh.core.network import NetworkPolicy
 
 MAX_SIDECARS = 32
 MAX_HOSTNAMES = 256
+# Linux's own limits.
+MAX_VARIABLE_BYTES = 128 << 10
+MAX_PATH_BYTES = 4095
+MAX_NAME_BYTES = 255
 _HOSTNAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}")
 _SHARED_WITH_SIDECARS = ("network", "setup_network", "hostnames", "build_seconds")
 
@@ -25,11 +29,13 @@ def check_spec(spec: pb.SandboxSpec) -> None:
         raise InputError("A sandbox needs at least 32 for memory_mb, and 8 for processes.")
     for name, path in (("workdir", spec.workdir), ("fallback_workdir", spec.fallback_workdir)):
         workdir = PurePosixPath(path or "/")
-        if not workdir.is_absolute() or ".." in workdir.parts or "\0" in path + spec.user:
-            raise InputError(f"sandbox.{name} must be a plain absolute path, not {path!r}.")
+        if not workdir.is_absolute() or not _is_plain(workdir):
+            raise InputError(f"sandbox.{name} must be a plain absolute path, not {path!r:.80}.")
+    if "\0" in spec.user:
+        raise InputError("sandbox.user holds a NUL. Give a name or a number.")
     if spec.HasField("build_seconds") and not 0 < spec.build_seconds < math.inf:
         raise InputError(f"sandbox.build_seconds must be above 0, not {spec.build_seconds:g}.")
-    check_env(spec.env)
+    check_lasting_env(spec.env)
     check_hostnames(spec.hostnames)
 
 
@@ -54,6 +60,15 @@ def check_env(env: Mapping[str, str]) -> None:
             raise InputError(f"The variable {name!r:.80} holds a NUL. Pass such data in a file.")
 
 
+def check_lasting_env(env: Mapping[str, str]) -> None:
+    """With one that is too long no command would start, which a reward would take for a failure."""
+    check_env(env)
+    for name, value in env.items():
+        if len(f"{name}={value}".encode()) >= MAX_VARIABLE_BYTES:
+            most = f"{MAX_VARIABLE_BYTES >> 10} KiB"
+            raise InputError(f"The variable {name!r:.80} passes {most}. Pass such data in a file.")
+
+
 def effective_spec(task: pb.SandboxSpec, run: pb.SandboxSpec) -> pb.SandboxSpec:
     """The run's settings win. Its list of hosts replaces the task's, and its variables add."""
     spec = pb.SandboxSpec()
@@ -69,7 +84,7 @@ def effective_spec(task: pb.SandboxSpec, run: pb.SandboxSpec) -> pb.SandboxSpec:
 def split_artifact(path: str) -> tuple[str, str]:
     """The folder that holds it, and its name there."""
     pure = PurePosixPath(path)
-    if not path or "\0" in path or ".." in pure.parts or (pure.is_absolute() and not pure.name):
+    if not path or not _is_plain(pure) or (pure.is_absolute() and not pure.name):
         raise InputError(
             f"{path!r:.80} cannot be an artifact. Name a file or folder, with no `..`."
         )
@@ -78,6 +93,15 @@ def split_artifact(path: str) -> tuple[str, str]:
             f"The artifact {path!r:.80} is a pattern. Name each file, or their folder."
         )
     return str(pure.parent), pure.name or "."
+
+
+def is_too_long(path: str) -> bool:
+    data = path.encode()
+    return len(data) > MAX_PATH_BYTES or max(map(len, data.split(b"/"))) > MAX_NAME_BYTES
+
+
+def _is_plain(path: PurePosixPath) -> bool:
+    return not (".." in path.parts or "\0" in str(path) or is_too_long(str(path)))
 
 
 def needs_sandbox(task: pb.Task, *, solving: bool = False) -> bool:

@@ -12,6 +12,7 @@ import pydantic
 from rollmesh import v1 as pb
 from rollmesh.core import packages, plugins
 from rollmesh.core.errors import InputError
+from rollmesh.core.specs import is_too_long
 from rollmesh.core.task import Task
 
 P = ParamSpec("P")
@@ -76,6 +77,8 @@ def split_source(id: str) -> tuple[str, str]:
         return id, ""
     if head == "hf" or Path(id).suffix.lower() in DATA_SUFFIXES:
         return "data", id
+    if is_too_long(id):
+        raise InputError(f"{id!r:.80} is not an installed taskset, and is too long for a path.")
     if Path(id).is_dir():
         return "harbor", id
     if source.startswith("//"):

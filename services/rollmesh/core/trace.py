@@ -8,6 +8,7 @@ from typing import Any, SupportsFloat
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import InputError
+from rollmesh.core.settings import json_object
 
 _PREFIX = r"(?:mcp__[\w-]+__|task_)"  # what agents put before an MCP server's tools
 
@@ -17,7 +18,7 @@ class Trace:
 
     def __init__(self, proto: pb.Trace) -> None:
         self.proto = proto
-        self.info: dict[str, Any] = json.loads(proto.info_json or "{}")
+        self.info: dict[str, Any] = json_object(proto.info_json, "info_json")
         """Anything in JSON that is worth keeping with the trace."""
         self.recorded: dict[str, pb.Score] = {}
 
@@ -126,6 +127,8 @@ def is_floored(trace: pb.Trace) -> bool:
 
 def final_node(trace: pb.Trace) -> int:
     """The reply that ends the agent's own conversation; 0 if there is none."""
+    if trace.final_node > len(trace.nodes):
+        raise InputError(f"The trace's final_node is {trace.final_node}, which it does not have.")
     return trace.final_node or len(trace.nodes)
 
 
@@ -134,10 +137,12 @@ def final_path(trace: pb.Trace) -> list[pb.Node]:
 
 
 def path_to(nodes: Sequence[pb.Node], leaf: int) -> list[pb.Node]:
-    path = []
+    path, newest = [], len(nodes)
     while leaf:
+        if leaf > newest:  # a node that is its own ancestor would make a path without end
+            raise InputError(f"The trace has no node {leaf}, or has it after its child.")
         path.append(nodes[leaf - 1])
-        leaf = path[-1].parent
+        leaf, newest = path[-1].parent, leaf - 1
     return path[::-1]
 
 

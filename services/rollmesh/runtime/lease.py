@@ -5,7 +5,7 @@ from typing import Self
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import InputError
-from rollmesh.core.specs import MAX_SIDECARS, check_env, check_sidecar_spec, effective_spec
+from rollmesh.core.specs import MAX_SIDECARS, check_lasting_env, check_sidecar_spec, effective_spec
 from rollmesh.runtime.backend import Backend, Sandbox
 from rollmesh.runtime.network import Network
 from rollmesh.runtime.spawned import Spawned
@@ -59,7 +59,7 @@ class Lease:
         command.env.update({**self.network.env, **self._env, **command.env})
 
     async def update(self, request: pb.UpdateSandboxRequest) -> None:
-        check_env(request.env)
+        check_lasting_env(request.env)
         self.secrets.update(request.secrets)
         self._env |= {**request.env, **self._fixed.env}
         if request.network:

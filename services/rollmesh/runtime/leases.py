@@ -43,6 +43,7 @@ class Leases:
         _check_lease(request.lease_seconds)
         request.spec.hostnames.extend(each.name for each in request.sidecars)
         check_spec(request.spec)
+        check_spec(request.fixed)
         check_sidecars(request)
         if request.HasField("bundle"):
             bundles.check(request.bundle)

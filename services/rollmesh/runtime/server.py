@@ -9,6 +9,7 @@ from rollmesh import v1 as pb
 from rollmesh.core import sources
 from rollmesh.core.background import running
 from rollmesh.core.errors import InputError, NotReady, Unavailable
+from rollmesh.core.specs import is_too_long
 from rollmesh.rpc.connect import Address
 from rollmesh.rpc.serve import Listener, serving
 from rollmesh.rpc.status import Context, refusing
@@ -108,6 +109,7 @@ class RuntimeService:
                     command.argv[:] = await lease.network.dial(command.connect)
                 secrets = {} if command.connect else lease.secrets  # a protocol counts its bytes
                 last = await commands.run(lease.sandbox, command, stdin, context.write, secrets)
+            stdin.check()
             await context.write(last)
 
     async def Spawn(self, request: pb.SpawnRequest, context: Context) -> pb.SpawnResponse:
@@ -196,7 +198,7 @@ class RuntimeService:
 
 
 def _check_name(name: str) -> None:
-    if name in ("", "..") or "/" in name or "\0" in name:
+    if name in ("", "..") or "/" in name or "\0" in name or is_too_long(name):
         raise InputError(f"{name!r:.80} is not a name in a folder. Give one with no `/`, or `.`.")
 
 
@@ -205,6 +207,8 @@ def _accessing(path: str) -> Iterator[None]:
     if not path or "\0" in path:
         raise InputError(f"{path!r:.80} is not a path. Give one that is not empty and has no NUL.")
     try:
+        if is_too_long(path):  # or a transfer, which takes it as an argument, might not start
+            raise OSError(errno.ENAMETOOLONG, "File name too long")
         yield
     except OSError as error:
         name = errno.errorcode.get(error.errno or 0, "EIO")

@@ -57,7 +57,8 @@ class HttpEngine:
     def check_endpoint(self, endpoint: str) -> None:
         try:
             url = urllib.parse.urlsplit(endpoint)
-            usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
+            host = (url.hostname or "").encode("idna")  # as a resolver will
+            usable = url.scheme in ("http", "https") and host and url.port != 0
         except ValueError:
             usable = False
         if not usable or url.query:

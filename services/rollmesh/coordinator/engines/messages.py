@@ -31,6 +31,11 @@ class MessageEngine(HttpEngine):
     def __init__(self, model: pb.Model) -> None:
         super().__init__(model)
         self._extra = json_object(model.extra_body_json, "model.extra_body")
+        try:
+            orjson.dumps(self._extra), orjson.loads(model.extra_body_json or "{}")
+        except (TypeError, ValueError):
+            finite = "numbers that are finite, and integers that fit in 64 bits"
+            raise InputError(f"model.extra_body can hold only {finite}.") from None
 
     async def _post(self, endpoint: str, body: Json, request: Request) -> Any:
         body = {key: value for key, value in body.items() if key not in _STREAMING}

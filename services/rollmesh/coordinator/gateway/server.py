@@ -1,10 +1,12 @@
 """The gateway's listener: who is let in, and how much they may send."""
 
+import logging
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.gateway.bodies import MAX_BODY_BYTES
@@ -24,13 +26,26 @@ MAX_OPEN_REQUESTS = 256
 MAX_OPEN_BYTES = 4 * MAX_BODY_BYTES
 
 
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """What is not HTTP gets its 400. With a traceback too, any sandbox could fill the log."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+logger = logging.getLogger(__name__)
+logger.addFilter(_is_our_fault)
+
+
 class Gateway:
     def __init__(self) -> None:
         self.address = ""
         """As runtimes and outside agents reach it."""
         self._visits: dict[str, Visit] = {}
         server = web.Server(
-            self._handle, handler_cancellation=True, access_log=None, auto_decompress=False
+            self._handle,
+            handler_cancellation=True,
+            logger=logger,
+            access_log=None,
+            auto_decompress=False,
         )
         self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
 

@@ -1,6 +1,7 @@
 """Reading a Hugging Face tokenizer's files, without transformers."""
 
 import json
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +31,7 @@ class TokenizerFiles:
 
 def read_tokenizer_files(name_or_folder: str) -> TokenizerFiles:
     folder = Path(name_or_folder)
-    if not folder.is_dir():
+    if not os.path.isdir(folder):  # noqa: PTH112  # Path's raises on a long name
         folder = _download(name_or_folder)
     if not (folder / "tokenizer.json").is_file():
         raise InputError(

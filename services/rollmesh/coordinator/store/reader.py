@@ -96,6 +96,11 @@ class Reader:
     def read_blob(self, sha256: str) -> bytes:
         return b"".join(blobs.parts(self._db, sha256))
 
+    def blob_size(self, sha256: str) -> int:
+        """0 if there is none."""
+        query = "SELECT coalesce(sum(length(data)), 0) FROM blobs WHERE sha256 = ?"
+        return int(self._db.column(query, sha256)[0])
+
     def blob(self, sha256: str) -> Iterator[bytes]:
         return (chunk for part in blobs.parts(self._db, sha256) for chunk in chunks(part))
 

@@ -1,6 +1,7 @@
 """Which renderer a run gets, and which family."""
 
 import importlib.metadata
+import os
 from pathlib import Path
 
 from rollmesh import v1 as pb
@@ -26,7 +27,8 @@ def keep_choice(given: pb.Model, stored: pb.Model) -> None:
 def published_name(model: pb.Model) -> str:
     """What follows `renderers:`, or else the run's nearest thing to a Hugging Face name."""
     named = model.renderer.partition(":")[2]
-    return named or (model.name if Path(model.tokenizer).is_dir() else model.tokenizer)
+    is_folder = os.path.isdir(model.tokenizer or ".")  # noqa: PTH112  # Path's raises on a long name
+    return named or (model.name if is_folder else model.tokenizer)
 
 
 def family_of(name: str) -> str:
