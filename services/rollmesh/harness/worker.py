@@ -99,7 +99,7 @@ class _Coordinator:
         while True:
             item = await self._job.inputs.get()
             id = item.reply.id or item.tool_reply.id or item.turn_reply.id
-            if not (waiter := self._waiting.pop(id)).cancelled():
+            if (waiter := self._waiting.pop(id, None)) and not waiter.cancelled():
                 waiter.set_result(item)
 
     def _exchange(self, id: int, item: pb.HarnessOutput) -> asyncio.Future[pb.HarnessInput]:

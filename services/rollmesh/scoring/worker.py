@@ -1,7 +1,7 @@
 """Runs a task's rewards and metrics on one trace."""
 
 from rollmesh import v1 as pb
-from rollmesh.core.errors import Failed, InputError, SandboxDied, SandboxOverran, explain
+from rollmesh.core.errors import Failed, InputError, SandboxDied, SandboxOverran, explain, unknown
 from rollmesh.core.hooks import SCORING_KINDS, Hook
 from rollmesh.core.trace import Trace, finite
 from rollmesh.workers.hooks import Caller, load_task
@@ -15,6 +15,10 @@ async def score_trace(job: ScoringJob, request: pb.ScoringInput) -> None:
     trace = Trace(request.trace)
     caller = Caller(job, task, trace, request.sandbox, request.seconds)
     wanted = {hook.name for hook in request.task.hooks}
+    scoring = [hook.name for hook in hooks if hook.kind in SCORING_KINDS]
+    for asked in request.task.hooks:
+        if asked.kind in SCORING_KINDS and asked.name not in scoring:
+            raise unknown("reward or metric", asked.name, scoring)
     for hook in hooks:
         if hook.kind in SCORING_KINDS and hook.name in wanted:
             job.send(pb.ScoringOutput(score=await _score(caller, hook, request.no_sandbox)))

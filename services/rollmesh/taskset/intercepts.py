@@ -46,6 +46,8 @@ class _Review:
     async def request(self, moment: pb.Intercept) -> None:
         known = path_to(self._caller.trace.nodes, moment.parent)
         messages = [*(node.message for node in known), *moment.messages]
+        if not messages or max(moment.new, default=0) >= len(messages):
+            raise InputError("A request needs a message, and one at each position in `new`.")
         for hook in (each for each in self._hooks if each.subject in REQUEST_SUBJECTS):
             request = Request(messages, moment.new)
             if await self._call(hook, request, messages[-1], len(messages) - 1) is not None:
@@ -59,8 +61,10 @@ class _Review:
 
     async def reply(self, node: int) -> None:
         trace = self._caller.trace
+        call = next((each for each in reversed(trace.calls) if each.node == node), None)
+        if not call or node > len(trace.nodes):
+            raise InputError(f"The job has not been sent the reply {node}, with its call, as news.")
         reply = trace.nodes[node - 1].message
-        call = next(each for each in reversed(trace.calls) if each.node == node)
         for hook in (each for each in self._hooks if each.subject == pb.SUBJECT_RESPONSE):
             response = Response(copy.copy(reply), call.finish_reason == pb.FINISH_REASON_LENGTH)
             returned = await self._call(hook, response, reply, 0)

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import random
+import sys
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 from rollmesh import v1 as pb
 from rollmesh.core import packages, packing, plugged, sources
 from rollmesh.core.errors import InputError
-from rollmesh.core.settings import json_object
+from rollmesh.core.settings import check_enums, json_object
 from rollmesh.core.task import Task
 from rollmesh.core.taskset import load_taskset, split_source
 
@@ -36,6 +37,9 @@ def describe(plugin: pb.Plugin) -> pb.Plugin:
 
 def list_tasks(request: pb.OpenListing) -> Iterator[pb.Task]:
     """Builds each task only when it is asked for, unless a generator has to be shuffled."""
+    check_enums(request)
+    if request.offset > sys.maxsize:
+        raise InputError(f"The offset may be at most {sys.maxsize}, not {request.offset}.")
     plugin = request.taskset
     taskset = load_taskset(plugin.id)
     if _source_hash(plugin, taskset.__module__) != plugin.source_hash:

@@ -1,6 +1,5 @@
 """The task object of one agent, from its `setup` to its `finalize`."""
 
-import json
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
@@ -8,6 +7,7 @@ from rollmesh import v1 as pb
 from rollmesh.core import packing
 from rollmesh.core.errors import Failed, InputError, SandboxDied, SandboxOverran, explain
 from rollmesh.core.hooks import SCORING_KINDS, Hook
+from rollmesh.core.settings import json_object
 from rollmesh.core.trace import Trace
 from rollmesh.taskset.intercepts import intercept
 from rollmesh.taskset.orders import Sitting, TasksetJob, sittings
@@ -20,7 +20,8 @@ async def hold(job: TasksetJob, request: pb.SetupTask) -> None:
     if not request.object:
         task, hooks = await load_task(job, request.task)
         return await _hold(request, Sitting(job, task, hooks), job)
-    sitting = sittings[request.object]
+    if not (sitting := sittings.get(request.object)):
+        raise InputError(f"No `play` here has the object {request.object}. Open the job beside it.")
     try:
         return await _hold(request, sitting, job)
     finally:
@@ -58,6 +59,8 @@ async def _hold(request: pb.SetupTask, sitting: Sitting, job: TasksetJob) -> Non
                 job.send(await toolbox.call(item.tool_call))
             elif item.solve:
                 job.send(pb.TasksetOutput(solution=await next_reply(caller, hooks)))
+            elif not item.WhichOneof("kind"):  # or its sender would wait for an answer
+                raise InputError("The item asks for nothing. Set one field of its `kind`.")
     outcome = await _finalize(caller, hooks, item.finalize)
     outcome.task.CopyFrom(packing.repack(request.task, task))
     job.send(pb.TasksetOutput(outcome=outcome))
@@ -66,7 +69,7 @@ async def _hold(request: pb.SetupTask, sitting: Sitting, job: TasksetJob) -> Non
 async def _finalize(caller: Caller, hooks: Sequence[Hook], whole: pb.Trace) -> pb.HookOutcome:
     trace, floored = caller.trace, ""
     trace.proto = whole
-    trace.info |= json.loads(whole.info_json or "{}")
+    trace.info |= json_object(whole.info_json, "info_json")
     try:
         await _call_if_defined(caller, hooks, pb.HOOK_KIND_FINALIZE)
     except (SandboxDied, SandboxOverran) as error:

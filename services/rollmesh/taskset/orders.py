@@ -2,12 +2,12 @@
 
 import asyncio
 import itertools
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rollmesh import v1 as pb
 from rollmesh.core.hooks import Hook
+from rollmesh.core.settings import json_object
 from rollmesh.core.task import Task
 from rollmesh.core.tools import LiveTool
 from rollmesh.core.trace import Trace
@@ -43,7 +43,7 @@ class Sitting:
             report.trace.nodes.extend(trace.nodes)
             report.trace.calls.extend(trace.calls)
             trace.proto, self.has_ended = report.trace, True
-            trace.info |= json.loads(report.trace.info_json or "{}")
+            trace.info |= json_object(report.trace.info_json, "info_json")
 
 
 class Orders:
@@ -68,7 +68,8 @@ class Orders:
     def take(self, report: pb.Report) -> None:
         if sitting := self.sittings.get(report.id):
             sitting.take(report)
-        self._awaited.pop(report.id).set_result(report)
+        if awaited := self._awaited.pop(report.id, None):
+            awaited.set_result(report)
 
     async def finish(self, sitting: Sitting) -> None:
         """Returns once its trace is scored."""

@@ -24,6 +24,8 @@ VERIFIERS_RELEASE = "verifiers==0.4.0"
 
 def pin(plugin: pb.Plugin) -> pb.Plugin:
     """None of the package's code is loaded here. One that has a lock keeps it."""
+    if not packages.is_packaged(plugin.id):
+        raise InputError(f"{plugin.id!r:.80} names no package. Give a git URL, or pip:NAME.")
     package, is_foreign = packages.package_of(plugin), packages.is_for_verifiers(plugin.id)
     if not package.lock:
         beside = VERIFIERS_RELEASE if is_foreign else stand_in.our_requirement("mcp")

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 
 from rollmesh import v1 as pb
 from rollmesh.core import plugged
-from rollmesh.core.errors import Failed
+from rollmesh.core.errors import InputError
 from rollmesh.taskset import listing, live, play
 from rollmesh.taskset.orders import TasksetJob
 from rollmesh.workers.wire import LOOP_ON_MAIN_THREAD
 from rollmesh.workers.worker import LOAD_SECONDS, work
+
+MAX_PAGE_TASKS = 10_000
 
 
 async def handle(job: TasksetJob, first: pb.TasksetInput) -> None:
@@ -40,12 +42,14 @@ async def handle(job: TasksetJob, first: pb.TasksetInput) -> None:
 
             await send_build(first.build)
         case other:
-            raise Failed(pb.FAILURE_KIND_INTERNAL, f"A job cannot open with {other!r}.")
+            raise InputError(f"A job cannot open with {other or 'an empty item'}.")
 
 
 async def _send_pages(job: TasksetJob, tasks: Iterator[pb.Task]) -> None:
     while True:
         count = (await job.inputs.get()).next
+        if not 0 < count <= MAX_PAGE_TASKS:
+            raise InputError(f"`next` asks for 1 to {MAX_PAGE_TASKS:,} tasks, not {count}.")
         take = functools.partial(list[pb.Task], itertools.islice(tasks, count))
         page = await job.run_blocking("The taskset", LOAD_SECONDS, take)
         job.send(pb.TasksetOutput(page=pb.TaskPage(tasks=page)))

@@ -17,6 +17,7 @@ from urllib.parse import unquote
 from rollmesh import v1 as pb
 from rollmesh.core.errors import InputError, require
 from rollmesh.core.logins import split_login, without_secrets
+from rollmesh.core.packages import Package, check_package
 from rollmesh.rpc import auth
 from rollmesh.workers import stand_in
 
@@ -35,6 +36,11 @@ def site_packages(folder: Path) -> Path:
 
 def installed(environment: pb.Environment) -> Path:
     """Its folder, which another process may be filling. It blocks until that is whole."""
+    package = Package(source=environment.source, index=environment.index)
+    package.lock = list(environment.lock)
+    check_package(package)
+    if not environment.lock:
+        raise InputError("A job's environment needs its `lock`, as `pin` gives it.")
     recipe = [*environment.lock, without_secrets(environment.index), sys.version]
     recipe += [sys.base_prefix, str(stand_in.CODE), *stand_in.files().values()]
     name = re.split(r"[^\w.-]", environment.lock[0])[0]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from rollmesh import v1 as pb
 from rollmesh.core import packing, sources
-from rollmesh.core.errors import Failed, SandboxOverran
+from rollmesh.core.errors import Failed, InputError, SandboxOverran
 from rollmesh.core.hooks import Hook
 from rollmesh.core.judge import BlockingJudge, Judge
 from rollmesh.core.task import Task
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 SANDBOX_SLACK_SECONDS = 5.0
 # If the judge took more of its time than this, an overrun is not the policy's doing.
 _FAIR_SHARE = 0.05
+_YEAR = 365 * 24 * 3600
 
 _judge_call_ids = itertools.count(1)
 
@@ -46,6 +47,11 @@ class Caller:
     trace: Trace
     handle: pb.Sandbox
     seconds: float
+
+    def __post_init__(self) -> None:
+        if not 0 < self.seconds <= _YEAR:  # one in the past would get a shared worker killed
+            allowed = "above 0 seconds, and at most a year"
+            raise InputError(f"A job's deadline must be {allowed}, not {self.seconds:g}.")
 
     async def call(
         self,

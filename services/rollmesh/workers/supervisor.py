@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rollmesh import v1 as pb
-from rollmesh.core.errors import Failed, InputError
+from rollmesh.core.errors import Failed, explain
 from rollmesh.workers import wire
 from rollmesh.workers.process import WorkerProcess
 from rollmesh.workers.wire import Kind
@@ -260,10 +260,10 @@ class Supervisor:
         environment = pb.Environment.FromString(worker.environment)
         try:
             folder = await _installed(environment) if worker.environment else None
-        except (InputError, OSError) as error:
+        except Exception as error:  # or it would end the supervisor, with every job
             self._retire(worker)
             for job in list(worker.jobs.values()):
-                self._end(job, Failed(pb.FAILURE_KIND_TASK, str(error)))
+                self._end(job, Failed(pb.FAILURE_KIND_TASK, explain(error)))
             return
         worker.is_installing = False
         flags = [wire.LOOP_ON_MAIN_THREAD] * environment.loop_on_main_thread

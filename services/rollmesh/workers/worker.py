@@ -55,6 +55,8 @@ class Job(Generic[In, Out]):
         self.inputs: asyncio.Queue[In] = asyncio.Queue()
         self.output: type[Out] = worker.output
         self.cancelled = False
+        self.fault: Exception | None = None
+        """What was wrong with an item that it was sent."""
         self.stuck = False
         """It leaves behind a thread that is out of time."""
         self._diverted: dict[str, Callable[[Any], object]] = {}
@@ -222,7 +224,11 @@ class _Worker:
                     job.cancelled = True
                     task.cancel()
                 else:
-                    job.receive(item)
+                    try:
+                        job.receive(item)
+                    except Exception as error:  # the frames after it are other jobs'
+                        job.fault = error
+                        task.cancel()
 
     def _open(self, key: int, exclusive: bool, first: Any) -> None:
         def ended(task: asyncio.Task[bytes]) -> None:
@@ -245,7 +251,7 @@ class _Worker:
         except BaseException as error:
             if job.cancelled:
                 return b""
-            failed = Failed(self._blame, explain(error))
+            failed = Failed(self._blame, explain(job.fault or error))
         return bytes(self.output(job=pb.JobStatus(failure=failed.failure())).SerializeToString())
 
 
