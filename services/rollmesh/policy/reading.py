@@ -4,18 +4,21 @@ import asyncio
 import hashlib
 import io
 from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
 
 from rollmesh import v1 as pb
 from rollmesh.core.errors import InputError, OutOfRange
 from rollmesh.core.settings import check_ranges
-from rollmesh.policy.model import Model
 from rollmesh.policy.reply import Reply
+
+if TYPE_CHECKING:
+    from rollmesh.policy.model import Model
 
 MAX_REQUEST_BYTES = 8 << 20
 MAX_IMAGE_BYTES = 64 << 20
 
 
-async def read(parts: AsyncIterator[pb.GenerateRequest], model: Model) -> Reply:
+async def read(parts: AsyncIterator[pb.GenerateRequest], model: "Model") -> Reply:
     request, size, image_size = pb.GenerateRequest(), 0, 0
     # Read to the end even past a cap: a client that is still writing may miss the status.
     async for part in parts:
@@ -38,14 +41,14 @@ async def read(parts: AsyncIterator[pb.GenerateRequest], model: Model) -> Reply:
     return Reply(request, model.context_length, images, placeholders)
 
 
-def _check_room(length: int, model: Model) -> None:
+def _check_room(length: int, model: "Model") -> None:
     if 0 < model.context_length <= length:
         raise OutOfRange(
             f"The prompt leaves no room in a context of {model.context_length} tokens."
         )
 
 
-def _check_ids(request: pb.GenerateRequest, model: Model) -> None:
+def _check_ids(request: pb.GenerateRequest, model: "Model") -> None:
     if not request.prompt_ids:
         raise InputError("prompt_ids is empty.")
     for name, ids in (("prompt_ids", request.prompt_ids), ("stop_ids", request.stop_ids)):
@@ -56,7 +59,7 @@ def _check_ids(request: pb.GenerateRequest, model: Model) -> None:
             )
 
 
-def _check_experts(request: pb.GenerateRequest, model: Model) -> None:
+def _check_experts(request: pb.GenerateRequest, model: "Model") -> None:
     if not model.expert_layers:
         raise InputError(
             f"{model.name} has no experts whose routing can be read. Unset model.routed_experts."
@@ -78,7 +81,7 @@ def _images(request: pb.GenerateRequest) -> tuple[bytes, ...]:
 
 
 def _expand(
-    request: pb.GenerateRequest, images: tuple[bytes, ...], model: Model
+    request: pb.GenerateRequest, images: tuple[bytes, ...], model: "Model"
 ) -> list[pb.Placeholder]:
     """Puts each image's tokens in the request. The pixels are too large to wait in the queue."""
     ids: list[int] = []

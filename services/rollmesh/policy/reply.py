@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rollmesh import v1 as pb
 from rollmesh.core import tensors
-from rollmesh.policy.experts import Choices
 from rollmesh.policy.sampler import Draw, Logits, Sampler
 from rollmesh.rpc.sizes import MAX_PAYLOAD_BYTES, batches, chunks
+
+if TYPE_CHECKING:
+    from rollmesh.policy.experts import Choices
 
 _IDS_PER_MESSAGE = MAX_PAYLOAD_BYTES // 5  # the longest encoding of a uint32
 
@@ -44,7 +47,7 @@ class Reply:
     def has_begun(self) -> bool:
         return bool(self._draws)
 
-    def note_experts(self, choices: Choices) -> None:
+    def note_experts(self, choices: "Choices") -> None:
         """`choices` end at the newest token, and may go back further than is needed."""
         missing = len(self.token_ids) - self._experts_until
         self._experts.append(choices[-missing:].copy())

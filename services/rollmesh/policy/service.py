@@ -2,18 +2,21 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
 from rollmesh import v1 as pb
 from rollmesh.core.background import running
-from rollmesh.policy.batcher import Batcher
 from rollmesh.policy.reading import read
 from rollmesh.rpc.serve import Listener, serving
 from rollmesh.rpc.status import Context, refusing
 from rollmesh.v1.policy_pb2_grpc import add_PolicyServiceServicer_to_server
 
+if TYPE_CHECKING:
+    from rollmesh.policy.batcher import Batcher
+
 
 @asynccontextmanager
-async def serve_model(listener: Listener, batcher: Batcher) -> AsyncIterator[str]:
+async def serve_model(listener: Listener, batcher: "Batcher") -> AsyncIterator[str]:
     service = PolicyService(batcher)
     async with (
         running(batcher.run()),
@@ -23,7 +26,7 @@ async def serve_model(listener: Listener, batcher: Batcher) -> AsyncIterator[str
 
 
 class PolicyService:
-    def __init__(self, batcher: Batcher) -> None:
+    def __init__(self, batcher: "Batcher") -> None:
         self._batcher = batcher
 
     async def DescribePolicy(
