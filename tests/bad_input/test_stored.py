@@ -7,6 +7,7 @@ import signal
 import grpc
 
 from rollmesh import v1 as pb
+from rollmesh.coordinator.config import MAX_CONFIG_BYTES
 from rollmesh.core import settings
 from tests.bad_input.lab import TASKS, refusal_of
 from tests.bad_input.mutants import Mutant, mutants
@@ -111,6 +112,18 @@ def test_update_run(lab, cases_of):
 
     valid = pb.UpdateRunRequest(run_id="run", policy_version=1, endpoints=[lab.model.url])
     check_runs(lab, cases_of("UpdateRun", mutants(valid)), send)
+
+
+def test_a_run_that_just_fits_can_still_be_changed(lab):
+    request, _ = run_configs(lab, "unused")
+    request.run_id = "just-fits"
+    request.config.model.name = "x" * (MAX_CONFIG_BYTES - request.config.ByteSize() - 9)
+    assert lab.call("CreateRun", request)[0].run.config.ByteSize() > MAX_CONFIG_BYTES
+    update = pb.UpdateRunRequest(run_id=request.run_id, endpoints=[lab.model.url])
+    assert lab.outcome("UpdateRun", update).verdict == "ok"
+    assert lab.outcome("Rescore", pb.RescoreRequest(run_id=request.run_id)).verdict == "ok"
+    update.endpoints[:] = [f"{lab.model.url}/{'x' * 1000}/v1"] * 300
+    assert "512 KiB" in lab.outcome("UpdateRun", update).message
 
 
 def test_submit(lab, cases_of):

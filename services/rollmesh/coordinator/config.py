@@ -15,6 +15,7 @@ from rollmesh.core import mix, packages, plugged, settings, specs
 from rollmesh.core.errors import InputError
 
 MAX_CONFIG_BYTES = 256 << 10
+MAX_CHANGED_CONFIG_BYTES = 2 * MAX_CONFIG_BYTES  # a stored one has gained its defaults and locks
 _DEFAULTS = pb.RunConfig(
     concurrency=64, advantages=pb.ADVANTAGES_MEAN, retries=pb.Retries(call=4, episode=2)
 )
@@ -70,9 +71,9 @@ async def prepare(given: pb.RunConfig, services: Services, *, is_new: bool) -> P
     return prepared
 
 
-def check_values(config: pb.RunConfig) -> None:
-    if config.ByteSize() > MAX_CONFIG_BYTES:
-        raise InputError(f"A run's configuration may take {MAX_CONFIG_BYTES >> 10} KiB.")
+def check_values(config: pb.RunConfig, max_bytes: int = MAX_CHANGED_CONFIG_BYTES) -> None:
+    if config.ByteSize() > max_bytes:
+        raise InputError(f"A run's configuration may take {max_bytes >> 10} KiB.")
     settings.check_enums(config)
     settings.check_ranges(config)
 
@@ -98,7 +99,7 @@ def _owner(source_hash: str) -> str:
 
 
 def _with_defaults(given: pb.RunConfig) -> pb.RunConfig:
-    check_values(given)
+    check_values(given, MAX_CONFIG_BYTES)
     mix.check_tasksets(given)
     specs.check_spec(given.sandbox)
     if given.HasField("play") and not given.play.id:
