@@ -40,13 +40,16 @@ UNLIMITED = 1 << 62
 
 
 class SandboxCalls:
+    _main: Self
+    """What a sidecar's calls count against."""
+
     def __init__(self, replica: Address) -> None:
         self.deadline = math.inf
         self.time_left: Callable[[], float] = lambda: self.deadline - time.monotonic()
         """A `play` replaces it, since its deadline moves each time that it waits for an agent."""
         self.has_overrun = self.has_died = False
         """Whether a call has run out of time, and whether one has raised SandboxDied."""
-        self._main: Self = self  # what a sidecar's calls count against
+        self._main = self
         self._runtime = _runtime_at(replica)
         self._lost: Failed | SandboxOverran | None = None
 
