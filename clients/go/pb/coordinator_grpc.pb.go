@@ -21,20 +21,21 @@ import (
 const _ = grpc.SupportPackageIsVersion8
 
 const (
-	CoordinatorService_CreateRun_FullMethodName = "/rollmesh.v1.CoordinatorService/CreateRun"
-	CoordinatorService_GetRun_FullMethodName    = "/rollmesh.v1.CoordinatorService/GetRun"
-	CoordinatorService_ListRuns_FullMethodName  = "/rollmesh.v1.CoordinatorService/ListRuns"
-	CoordinatorService_UpdateRun_FullMethodName = "/rollmesh.v1.CoordinatorService/UpdateRun"
-	CoordinatorService_ListTasks_FullMethodName = "/rollmesh.v1.CoordinatorService/ListTasks"
-	CoordinatorService_Submit_FullMethodName    = "/rollmesh.v1.CoordinatorService/Submit"
-	CoordinatorService_Cancel_FullMethodName    = "/rollmesh.v1.CoordinatorService/Cancel"
-	CoordinatorService_Watch_FullMethodName     = "/rollmesh.v1.CoordinatorService/Watch"
-	CoordinatorService_Ack_FullMethodName       = "/rollmesh.v1.CoordinatorService/Ack"
-	CoordinatorService_Prune_FullMethodName     = "/rollmesh.v1.CoordinatorService/Prune"
-	CoordinatorService_DeleteRun_FullMethodName = "/rollmesh.v1.CoordinatorService/DeleteRun"
-	CoordinatorService_Rescore_FullMethodName   = "/rollmesh.v1.CoordinatorService/Rescore"
-	CoordinatorService_ReadBlob_FullMethodName  = "/rollmesh.v1.CoordinatorService/ReadBlob"
-	CoordinatorService_WriteBlob_FullMethodName = "/rollmesh.v1.CoordinatorService/WriteBlob"
+	CoordinatorService_CreateRun_FullMethodName  = "/rollmesh.v1.CoordinatorService/CreateRun"
+	CoordinatorService_GetRun_FullMethodName     = "/rollmesh.v1.CoordinatorService/GetRun"
+	CoordinatorService_ListRuns_FullMethodName   = "/rollmesh.v1.CoordinatorService/ListRuns"
+	CoordinatorService_UpdateRun_FullMethodName  = "/rollmesh.v1.CoordinatorService/UpdateRun"
+	CoordinatorService_ListTasks_FullMethodName  = "/rollmesh.v1.CoordinatorService/ListTasks"
+	CoordinatorService_Submit_FullMethodName     = "/rollmesh.v1.CoordinatorService/Submit"
+	CoordinatorService_Cancel_FullMethodName     = "/rollmesh.v1.CoordinatorService/Cancel"
+	CoordinatorService_Watch_FullMethodName      = "/rollmesh.v1.CoordinatorService/Watch"
+	CoordinatorService_ListEvents_FullMethodName = "/rollmesh.v1.CoordinatorService/ListEvents"
+	CoordinatorService_Ack_FullMethodName        = "/rollmesh.v1.CoordinatorService/Ack"
+	CoordinatorService_Prune_FullMethodName      = "/rollmesh.v1.CoordinatorService/Prune"
+	CoordinatorService_DeleteRun_FullMethodName  = "/rollmesh.v1.CoordinatorService/DeleteRun"
+	CoordinatorService_Rescore_FullMethodName    = "/rollmesh.v1.CoordinatorService/Rescore"
+	CoordinatorService_ReadBlob_FullMethodName   = "/rollmesh.v1.CoordinatorService/ReadBlob"
+	CoordinatorService_WriteBlob_FullMethodName  = "/rollmesh.v1.CoordinatorService/WriteBlob"
 )
 
 // CoordinatorServiceClient is the client API for CoordinatorService service.
@@ -82,6 +83,11 @@ type CoordinatorServiceClient interface {
 	// `Run.pruned_seq`.
 	// INVALID_ARGUMENT: `kinds` has an unknown name.
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (CoordinatorService_WatchClient, error)
+	// Streams the events that the log holds now, and ends. It passes over what has been pruned,
+	// so it is for looking at a run, and `Watch` is for training on it.
+	//
+	// INVALID_ARGUMENT: `kinds` has an unknown name.
+	ListEvents(ctx context.Context, in *ListEventsRequest, opts ...grpc.CallOption) (CoordinatorService_ListEventsClient, error)
 	// Says that the trainer has used every group that ended at or before `seq`, which lets
 	// a feed with `max_unacked_groups` go on. A lower number than before changes nothing.
 	//
@@ -273,6 +279,39 @@ func (x *coordinatorServiceWatchClient) Recv() (*WatchResponse, error) {
 	return m, nil
 }
 
+func (c *coordinatorServiceClient) ListEvents(ctx context.Context, in *ListEventsRequest, opts ...grpc.CallOption) (CoordinatorService_ListEventsClient, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &CoordinatorService_ServiceDesc.Streams[3], CoordinatorService_ListEvents_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &coordinatorServiceListEventsClient{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+type CoordinatorService_ListEventsClient interface {
+	Recv() (*ListEventsResponse, error)
+	grpc.ClientStream
+}
+
+type coordinatorServiceListEventsClient struct {
+	grpc.ClientStream
+}
+
+func (x *coordinatorServiceListEventsClient) Recv() (*ListEventsResponse, error) {
+	m := new(ListEventsResponse)
+	if err := x.ClientStream.RecvMsg(m); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
 func (c *coordinatorServiceClient) Ack(ctx context.Context, in *AckRequest, opts ...grpc.CallOption) (*AckResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AckResponse)
@@ -305,7 +344,7 @@ func (c *coordinatorServiceClient) DeleteRun(ctx context.Context, in *DeleteRunR
 
 func (c *coordinatorServiceClient) Rescore(ctx context.Context, in *RescoreRequest, opts ...grpc.CallOption) (CoordinatorService_RescoreClient, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &CoordinatorService_ServiceDesc.Streams[3], CoordinatorService_Rescore_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &CoordinatorService_ServiceDesc.Streams[4], CoordinatorService_Rescore_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -338,7 +377,7 @@ func (x *coordinatorServiceRescoreClient) Recv() (*RescoreResponse, error) {
 
 func (c *coordinatorServiceClient) ReadBlob(ctx context.Context, in *ReadBlobRequest, opts ...grpc.CallOption) (CoordinatorService_ReadBlobClient, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &CoordinatorService_ServiceDesc.Streams[4], CoordinatorService_ReadBlob_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &CoordinatorService_ServiceDesc.Streams[5], CoordinatorService_ReadBlob_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -371,7 +410,7 @@ func (x *coordinatorServiceReadBlobClient) Recv() (*ReadBlobResponse, error) {
 
 func (c *coordinatorServiceClient) WriteBlob(ctx context.Context, opts ...grpc.CallOption) (CoordinatorService_WriteBlobClient, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &CoordinatorService_ServiceDesc.Streams[5], CoordinatorService_WriteBlob_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &CoordinatorService_ServiceDesc.Streams[6], CoordinatorService_WriteBlob_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -449,6 +488,11 @@ type CoordinatorServiceServer interface {
 	// `Run.pruned_seq`.
 	// INVALID_ARGUMENT: `kinds` has an unknown name.
 	Watch(*WatchRequest, CoordinatorService_WatchServer) error
+	// Streams the events that the log holds now, and ends. It passes over what has been pruned,
+	// so it is for looking at a run, and `Watch` is for training on it.
+	//
+	// INVALID_ARGUMENT: `kinds` has an unknown name.
+	ListEvents(*ListEventsRequest, CoordinatorService_ListEventsServer) error
 	// Says that the trainer has used every group that ended at or before `seq`, which lets
 	// a feed with `max_unacked_groups` go on. A lower number than before changes nothing.
 	//
@@ -511,6 +555,9 @@ func (UnimplementedCoordinatorServiceServer) Cancel(context.Context, *CancelRequ
 }
 func (UnimplementedCoordinatorServiceServer) Watch(*WatchRequest, CoordinatorService_WatchServer) error {
 	return status.Errorf(codes.Unimplemented, "method Watch not implemented")
+}
+func (UnimplementedCoordinatorServiceServer) ListEvents(*ListEventsRequest, CoordinatorService_ListEventsServer) error {
+	return status.Errorf(codes.Unimplemented, "method ListEvents not implemented")
 }
 func (UnimplementedCoordinatorServiceServer) Ack(context.Context, *AckRequest) (*AckResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method Ack not implemented")
@@ -696,6 +743,27 @@ func (x *coordinatorServiceWatchServer) Send(m *WatchResponse) error {
 	return x.ServerStream.SendMsg(m)
 }
 
+func _CoordinatorService_ListEvents_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListEventsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(CoordinatorServiceServer).ListEvents(m, &coordinatorServiceListEventsServer{ServerStream: stream})
+}
+
+type CoordinatorService_ListEventsServer interface {
+	Send(*ListEventsResponse) error
+	grpc.ServerStream
+}
+
+type coordinatorServiceListEventsServer struct {
+	grpc.ServerStream
+}
+
+func (x *coordinatorServiceListEventsServer) Send(m *ListEventsResponse) error {
+	return x.ServerStream.SendMsg(m)
+}
+
 func _CoordinatorService_Ack_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(AckRequest)
 	if err := dec(in); err != nil {
@@ -872,6 +940,11 @@ var CoordinatorService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Watch",
 			Handler:       _CoordinatorService_Watch_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ListEvents",
+			Handler:       _CoordinatorService_ListEvents_Handler,
 			ServerStreams: true,
 		},
 		{

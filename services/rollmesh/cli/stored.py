@@ -12,6 +12,7 @@ from rollmesh.coordinator.store import is_url, open_reader
 from rollmesh.coordinator.store.reader import Reader
 from rollmesh.core.errors import InputError, unknown
 from rollmesh.core.groups import ending_of, summary_of
+from rollmesh.core.seats import model_of
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,7 @@ class StoredRun:
                 yield summary_of(end), sample
 
     def model_of(self, seat: str) -> pb.Model:
-        """Of a trainable seat."""
-        given = self.run.config.seats.get(seat, pb.Seat())
-        return given.model if given.HasField("model") else self.run.config.model
+        return model_of(self.run.config, seat)
 
     def _as_rescored(self, end: pb.Event) -> pb.Event:
         return as_rescored(self.reader, self.run.id, end, self.rescoring)

@@ -1,13 +1,13 @@
 """The figures of an evaluation, kept up to date event by event in constant memory."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from rollmesh import v1 as pb
+from rollmesh.core.errors import cause_of
 from rollmesh.core.groups import ending_of, summary_of
 from rollmesh.core.seats import USUAL_SEAT
 from rollmesh.core.settings import short_name
@@ -163,8 +163,7 @@ class Summary:
             "episode": episode_id,
             "message": failure.message,
         }
-        # Messages that differ only in their numbers have one cause, unless the number is a status.
-        cause = (failure.kind, failure.phase, re.sub(r"(?<!HTTP )\b\d+", "", failure.message)[:200])
+        cause = cause_of(failure)
         if cause not in self._failures and len(self._failures) >= MAX_CAUSES:
             cause = (failure.kind, failure.phase, "")
         self._failures.setdefault(cause, first)["count"] += 1

@@ -1,6 +1,6 @@
 """Reading finished episodes back out of the log."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rollmesh import v1 as pb
 from rollmesh.coordinator.store.reader import Reader
@@ -8,6 +8,8 @@ from rollmesh.core.errors import NotFound
 from rollmesh.core.groups import ending_of, summary_of
 from rollmesh.core.samples import flatten, parts
 from rollmesh.core.seats import models_of
+
+TRACE_KINDS = ("trace_started", "node", "call")
 
 
 def as_rescored(reader: Reader, run_id: str, end: pb.Event, rescoring: int) -> pb.Event:
@@ -21,15 +23,19 @@ def read_episode(
     reader: Reader, run_id: str, group_id: str, episode_id: str, rescoring: int = 0
 ) -> pb.EpisodeEnded:
     """Its ending, with the nodes and calls of its last attempt put back into its traces."""
-    kinds = ("trace_started", "node", "call", "episode_ended")
+    kinds = (*TRACE_KINDS, "episode_ended")
     if not (events := reader.events_of(run_id, group_id, episode_id, kinds)):
         raise NotFound(f"The episode {episode_id} has been pruned.")
     last = events.pop()
     ended = ending_of(as_rescored(reader, run_id, last, rescoring))
+    fill_traces(ended, (event for event in events if event.attempt == last.attempt))
+    return ended
+
+
+def fill_traces(ended: pb.EpisodeEnded, events: Iterable[pb.Event]) -> None:
+    """From one attempt's events of the kinds in `TRACE_KINDS`."""
     traces = {trace.id: trace for trace in ended.traces}
     for event in events:
-        if event.attempt != last.attempt:
-            continue
         if event.trace_id not in traces:  # a cancelled episode ends with none
             traces[event.trace_id] = ended.traces.add(id=event.trace_id)
             traces[event.trace_id].MergeFrom(event.trace_started)
@@ -37,7 +43,6 @@ def read_episode(
             traces[event.trace_id].nodes.append(event.node)
         elif event.HasField("call"):
             traces[event.trace_id].calls.append(event.call)
-    return ended
 
 
 def read_samples(reader: Reader, run: pb.Run, group_ended: pb.Event) -> Iterator[pb.Sample]:

@@ -1,5 +1,6 @@
 """The RPCs of coordinator.proto."""
 
+import asyncio
 import copy
 import io
 from collections.abc import AsyncIterator
@@ -102,6 +103,14 @@ class CoordinatorService:
             settings.check_enums(request)
             async for response in watch(self._log, request):
                 yield response
+
+    async def ListEvents(
+        self, request: pb.ListEventsRequest, context: Context
+    ) -> AsyncIterator[pb.ListEventsResponse]:
+        async with refusing(context):
+            async for page in self._log.stream(self._log.reader.pages(request)):
+                yield pb.ListEventsResponse(events=page)
+                await asyncio.sleep(0)
 
     async def Ack(self, request: pb.AckRequest, context: Context) -> pb.AckResponse:
         async with refusing(context):

@@ -8,8 +8,8 @@ from rollmesh.coordinator.history import read_parts
 from rollmesh.coordinator.log import Log
 from rollmesh.coordinator.store.books import is_idle
 from rollmesh.coordinator.store.reader import NoSuchRun, Reader
-from rollmesh.coordinator.store.rows import KINDS
-from rollmesh.core.errors import NotFound, OutOfRange, unknown
+from rollmesh.coordinator.store.rows import check_kinds
+from rollmesh.core.errors import NotFound, OutOfRange
 from rollmesh.rpc.sizes import batches
 
 
@@ -31,8 +31,7 @@ class _Cursor:
         self._reader, self._after = reader, request.after
         self._as_samples = request.view == pb.VIEW_SAMPLES
         self._kinds = ["group_ended"] if self._as_samples else list(request.kinds)
-        for kind in set(self._kinds) - KINDS.keys():
-            raise unknown("kind of event", kind, KINDS)
+        check_kinds(self._kinds)
         self._run = run = reader.run(request.run_id)
         if self._after > run.last_seq:
             raise OutOfRange(f"The log of {run.id} ends at {run.last_seq}, before {self._after}.")

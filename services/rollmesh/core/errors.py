@@ -3,6 +3,7 @@
 import difflib
 import importlib
 import os
+import re
 import sysconfig
 import traceback
 from collections.abc import Iterable
@@ -85,6 +86,11 @@ class Failed(Exception):
 
     def failure(self, phase: pb.Phase = pb.PHASE_UNSPECIFIED) -> pb.Failure:
         return pb.Failure(phase=phase, kind=self.kind, message=str(self))
+
+
+def cause_of(failure: pb.Failure) -> tuple[int, int, str]:
+    """Messages that differ only in their numbers have one cause, unless the number is a status."""
+    return failure.kind, failure.phase, re.sub(r"(?<!HTTP )\b\d+", "", failure.message)[:200]
 
 
 def printable(message: str) -> str:

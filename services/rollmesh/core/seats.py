@@ -15,5 +15,11 @@ def models_of(config: pb.RunConfig) -> list[pb.Model]:
     return [config.model, config.judge, *(seat.model for seat in config.seats.values())]
 
 
+def model_of(config: pb.RunConfig, seat: str) -> pb.Model:
+    """Of a trainable seat."""
+    given = config.seats.get(seat, pb.Seat())
+    return given.model if given.HasField("model") else config.model
+
+
 def has_play(task: pb.Task) -> bool:
     return any(hook.kind == pb.HOOK_KIND_PLAY for hook in task.hooks)

@@ -18,7 +18,7 @@ from rollmesh.v1 import task_pb2 as rollmesh_dot_v1_dot_task__pb2
 from rollmesh.v1 import trace_pb2 as rollmesh_dot_v1_dot_trace__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1drollmesh/v1/coordinator.proto\x12\x0brollmesh.v1\x1a\x17rollmesh/v1/event.proto\x1a\x15rollmesh/v1/run.proto\x1a\x16rollmesh/v1/task.proto\x1a\x17rollmesh/v1/trace.proto\"J\n\x10\x43reateRunRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12&\n\x06\x63onfig\x18\x02 \x01(\x0b\x32\x16.rollmesh.v1.RunConfig\"2\n\x11\x43reateRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.rollmesh.v1.Run\"\x1f\n\rGetRunRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"/\n\x0eGetRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.rollmesh.v1.Run\"\x11\n\x0fListRunsRequest\"1\n\x10ListRunsResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.rollmesh.v1.Run\"\xaf\x01\n\x10UpdateRunRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x13\n\x06paused\x18\x02 \x01(\x08H\x00\x88\x01\x01\x12\x1b\n\x0epolicy_version\x18\x03 \x01(\x04H\x01\x88\x01\x01\x12\x18\n\x0b\x63oncurrency\x18\x04 \x01(\rH\x02\x88\x01\x01\x12\x11\n\tendpoints\x18\x05 \x03(\tB\t\n\x07_pausedB\x11\n\x0f_policy_versionB\x0e\n\x0c_concurrency\"2\n\x11UpdateRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.rollmesh.v1.Run\"\xb1\x01\n\x10ListTasksRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12!\n\x05split\x18\x02 \x01(\x0e\x32\x12.rollmesh.v1.Split\x12\x19\n\x0cshuffle_seed\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\x0e\n\x06offset\x18\x04 \x01(\x04\x12\x12\n\x05limit\x18\x05 \x01(\x04H\x01\x88\x01\x01\x12\x10\n\x08mix_name\x18\x06 \x01(\tB\x0f\n\r_shuffle_seedB\x08\n\x06_limit\"5\n\x11ListTasksResponse\x12 \n\x05tasks\x18\x01 \x03(\x0b\x32\x11.rollmesh.v1.Task\"P\n\x05Group\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1f\n\x04task\x18\x02 \x01(\x0b\x32\x11.rollmesh.v1.Task\x12\x11\n\x04size\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x07\n\x05_size\"C\n\rSubmitRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\"\n\x06groups\x18\x02 \x03(\x0b\x32\x12.rollmesh.v1.Group\"\"\n\x0eSubmitResponse\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\r\"?\n\rCancelRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x11\n\tgroup_ids\x18\x02 \x03(\t\x12\x0b\n\x03\x61ll\x18\x03 \x01(\x08\"#\n\x0e\x43\x61ncelResponse\x12\x11\n\tcancelled\x18\x01 \x01(\r\"q\n\x0cWatchRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x04\x12\x1f\n\x04view\x18\x03 \x01(\x0e\x32\x11.rollmesh.v1.View\x12\r\n\x05kinds\x18\x04 \x03(\t\x12\x12\n\nuntil_idle\x18\x05 \x01(\x08\"Y\n\rWatchResponse\x12$\n\x07samples\x18\x01 \x03(\x0b\x32\x13.rollmesh.v1.Sample\x12\"\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x12.rollmesh.v1.Event\")\n\nAckRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\x04\"\r\n\x0b\x41\x63kResponse\"8\n\x0cPruneRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x10\n\x03seq\x18\x02 \x01(\x04H\x00\x88\x01\x01\x42\x06\n\x04_seq\".\n\rPruneResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.rollmesh.v1.Run\"\"\n\x10\x44\x65leteRunRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x13\n\x11\x44\x65leteRunResponse\"\xae\x03\n\x0eRescoreRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07taskset\x18\x02 \x01(\t\x12$\n\x07runtime\x18\x03 \x01(\x0b\x32\x13.rollmesh.v1.Plugin\x12\x18\n\x0b\x63oncurrency\x18\x04 \x01(\rH\x00\x88\x01\x01\x12!\n\x05judge\x18\x05 \x01(\x0b\x32\x12.rollmesh.v1.Model\x12\x39\n\x07rewards\x18\x06 \x03(\x0b\x32(.rollmesh.v1.RescoreRequest.RewardsEntry\x12\x39\n\x07metrics\x18\x07 \x03(\x0b\x32(.rollmesh.v1.RescoreRequest.MetricsEntry\x1aH\n\x0cRewardsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.rollmesh.v1.HookSetting:\x02\x38\x01\x1aH\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.rollmesh.v1.HookSetting:\x02\x38\x01\x42\x0e\n\x0c_concurrency\"4\n\x0fRescoreResponse\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.rollmesh.v1.Event\"!\n\x0fReadBlobRequest\x12\x0e\n\x06sha256\x18\x01 \x01(\t\" \n\x10ReadBlobResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\" \n\x10WriteBlobRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"7\n\x11WriteBlobResponse\x12\"\n\x04\x62lob\x18\x01 \x01(\x0b\x32\x14.rollmesh.v1.BlobRef*?\n\x04View\x12\x14\n\x10VIEW_UNSPECIFIED\x10\x00\x12\x0f\n\x0bVIEW_EVENTS\x10\x01\x12\x10\n\x0cVIEW_SAMPLES\x10\x02\x32\xf7\x07\n\x12\x43oordinatorService\x12J\n\tCreateRun\x12\x1d.rollmesh.v1.CreateRunRequest\x1a\x1e.rollmesh.v1.CreateRunResponse\x12\x41\n\x06GetRun\x12\x1a.rollmesh.v1.GetRunRequest\x1a\x1b.rollmesh.v1.GetRunResponse\x12I\n\x08ListRuns\x12\x1c.rollmesh.v1.ListRunsRequest\x1a\x1d.rollmesh.v1.ListRunsResponse0\x01\x12J\n\tUpdateRun\x12\x1d.rollmesh.v1.UpdateRunRequest\x1a\x1e.rollmesh.v1.UpdateRunResponse\x12L\n\tListTasks\x12\x1d.rollmesh.v1.ListTasksRequest\x1a\x1e.rollmesh.v1.ListTasksResponse0\x01\x12\x41\n\x06Submit\x12\x1a.rollmesh.v1.SubmitRequest\x1a\x1b.rollmesh.v1.SubmitResponse\x12\x41\n\x06\x43\x61ncel\x12\x1a.rollmesh.v1.CancelRequest\x1a\x1b.rollmesh.v1.CancelResponse\x12@\n\x05Watch\x12\x19.rollmesh.v1.WatchRequest\x1a\x1a.rollmesh.v1.WatchResponse0\x01\x12\x38\n\x03\x41\x63k\x12\x17.rollmesh.v1.AckRequest\x1a\x18.rollmesh.v1.AckResponse\x12>\n\x05Prune\x12\x19.rollmesh.v1.PruneRequest\x1a\x1a.rollmesh.v1.PruneResponse\x12J\n\tDeleteRun\x12\x1d.rollmesh.v1.DeleteRunRequest\x1a\x1e.rollmesh.v1.DeleteRunResponse\x12\x46\n\x07Rescore\x12\x1b.rollmesh.v1.RescoreRequest\x1a\x1c.rollmesh.v1.RescoreResponse0\x01\x12I\n\x08ReadBlob\x12\x1c.rollmesh.v1.ReadBlobRequest\x1a\x1d.rollmesh.v1.ReadBlobResponse0\x01\x12L\n\tWriteBlob\x12\x1d.rollmesh.v1.WriteBlobRequest\x1a\x1e.rollmesh.v1.WriteBlobResponse(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1drollmesh/v1/coordinator.proto\x12\x0brollmesh.v1\x1a\x17rollmesh/v1/event.proto\x1a\x15rollmesh/v1/run.proto\x1a\x16rollmesh/v1/task.proto\x1a\x17rollmesh/v1/trace.proto\"J\n\x10\x43reateRunRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12&\n\x06\x63onfig\x18\x02 \x01(\x0b\x32\x16.rollmesh.v1.RunConfig\"2\n\x11\x43reateRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.rollmesh.v1.Run\"\x1f\n\rGetRunRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"/\n\x0eGetRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.rollmesh.v1.Run\"\x11\n\x0fListRunsRequest\"1\n\x10ListRunsResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.rollmesh.v1.Run\"\xaf\x01\n\x10UpdateRunRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x13\n\x06paused\x18\x02 \x01(\x08H\x00\x88\x01\x01\x12\x1b\n\x0epolicy_version\x18\x03 \x01(\x04H\x01\x88\x01\x01\x12\x18\n\x0b\x63oncurrency\x18\x04 \x01(\rH\x02\x88\x01\x01\x12\x11\n\tendpoints\x18\x05 \x03(\tB\t\n\x07_pausedB\x11\n\x0f_policy_versionB\x0e\n\x0c_concurrency\"2\n\x11UpdateRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.rollmesh.v1.Run\"\xb1\x01\n\x10ListTasksRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12!\n\x05split\x18\x02 \x01(\x0e\x32\x12.rollmesh.v1.Split\x12\x19\n\x0cshuffle_seed\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\x0e\n\x06offset\x18\x04 \x01(\x04\x12\x12\n\x05limit\x18\x05 \x01(\x04H\x01\x88\x01\x01\x12\x10\n\x08mix_name\x18\x06 \x01(\tB\x0f\n\r_shuffle_seedB\x08\n\x06_limit\"5\n\x11ListTasksResponse\x12 \n\x05tasks\x18\x01 \x03(\x0b\x32\x11.rollmesh.v1.Task\"P\n\x05Group\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1f\n\x04task\x18\x02 \x01(\x0b\x32\x11.rollmesh.v1.Task\x12\x11\n\x04size\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x07\n\x05_size\"C\n\rSubmitRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\"\n\x06groups\x18\x02 \x03(\x0b\x32\x12.rollmesh.v1.Group\"\"\n\x0eSubmitResponse\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\r\"?\n\rCancelRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x11\n\tgroup_ids\x18\x02 \x03(\t\x12\x0b\n\x03\x61ll\x18\x03 \x01(\x08\"#\n\x0e\x43\x61ncelResponse\x12\x11\n\tcancelled\x18\x01 \x01(\r\"q\n\x0cWatchRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x04\x12\x1f\n\x04view\x18\x03 \x01(\x0e\x32\x11.rollmesh.v1.View\x12\r\n\x05kinds\x18\x04 \x03(\t\x12\x12\n\nuntil_idle\x18\x05 \x01(\x08\"Y\n\rWatchResponse\x12$\n\x07samples\x18\x01 \x03(\x0b\x32\x13.rollmesh.v1.Sample\x12\"\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x12.rollmesh.v1.Event\"t\n\x11ListEventsRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x04\x12\r\n\x05kinds\x18\x03 \x03(\t\x12\x12\n\x08group_id\x18\x04 \x01(\tH\x00\x12\x14\n\nepisode_id\x18\x05 \x01(\tH\x00\x42\x07\n\x05\x61\x62out\"8\n\x12ListEventsResponse\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.rollmesh.v1.Event\")\n\nAckRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\x04\"\r\n\x0b\x41\x63kResponse\"8\n\x0cPruneRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x10\n\x03seq\x18\x02 \x01(\x04H\x00\x88\x01\x01\x42\x06\n\x04_seq\".\n\rPruneResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.rollmesh.v1.Run\"\"\n\x10\x44\x65leteRunRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x13\n\x11\x44\x65leteRunResponse\"\xae\x03\n\x0eRescoreRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07taskset\x18\x02 \x01(\t\x12$\n\x07runtime\x18\x03 \x01(\x0b\x32\x13.rollmesh.v1.Plugin\x12\x18\n\x0b\x63oncurrency\x18\x04 \x01(\rH\x00\x88\x01\x01\x12!\n\x05judge\x18\x05 \x01(\x0b\x32\x12.rollmesh.v1.Model\x12\x39\n\x07rewards\x18\x06 \x03(\x0b\x32(.rollmesh.v1.RescoreRequest.RewardsEntry\x12\x39\n\x07metrics\x18\x07 \x03(\x0b\x32(.rollmesh.v1.RescoreRequest.MetricsEntry\x1aH\n\x0cRewardsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.rollmesh.v1.HookSetting:\x02\x38\x01\x1aH\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.rollmesh.v1.HookSetting:\x02\x38\x01\x42\x0e\n\x0c_concurrency\"4\n\x0fRescoreResponse\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.rollmesh.v1.Event\"!\n\x0fReadBlobRequest\x12\x0e\n\x06sha256\x18\x01 \x01(\t\" \n\x10ReadBlobResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\" \n\x10WriteBlobRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"7\n\x11WriteBlobResponse\x12\"\n\x04\x62lob\x18\x01 \x01(\x0b\x32\x14.rollmesh.v1.BlobRef*?\n\x04View\x12\x14\n\x10VIEW_UNSPECIFIED\x10\x00\x12\x0f\n\x0bVIEW_EVENTS\x10\x01\x12\x10\n\x0cVIEW_SAMPLES\x10\x02\x32\xc8\x08\n\x12\x43oordinatorService\x12J\n\tCreateRun\x12\x1d.rollmesh.v1.CreateRunRequest\x1a\x1e.rollmesh.v1.CreateRunResponse\x12\x41\n\x06GetRun\x12\x1a.rollmesh.v1.GetRunRequest\x1a\x1b.rollmesh.v1.GetRunResponse\x12I\n\x08ListRuns\x12\x1c.rollmesh.v1.ListRunsRequest\x1a\x1d.rollmesh.v1.ListRunsResponse0\x01\x12J\n\tUpdateRun\x12\x1d.rollmesh.v1.UpdateRunRequest\x1a\x1e.rollmesh.v1.UpdateRunResponse\x12L\n\tListTasks\x12\x1d.rollmesh.v1.ListTasksRequest\x1a\x1e.rollmesh.v1.ListTasksResponse0\x01\x12\x41\n\x06Submit\x12\x1a.rollmesh.v1.SubmitRequest\x1a\x1b.rollmesh.v1.SubmitResponse\x12\x41\n\x06\x43\x61ncel\x12\x1a.rollmesh.v1.CancelRequest\x1a\x1b.rollmesh.v1.CancelResponse\x12@\n\x05Watch\x12\x19.rollmesh.v1.WatchRequest\x1a\x1a.rollmesh.v1.WatchResponse0\x01\x12O\n\nListEvents\x12\x1e.rollmesh.v1.ListEventsRequest\x1a\x1f.rollmesh.v1.ListEventsResponse0\x01\x12\x38\n\x03\x41\x63k\x12\x17.rollmesh.v1.AckRequest\x1a\x18.rollmesh.v1.AckResponse\x12>\n\x05Prune\x12\x19.rollmesh.v1.PruneRequest\x1a\x1a.rollmesh.v1.PruneResponse\x12J\n\tDeleteRun\x12\x1d.rollmesh.v1.DeleteRunRequest\x1a\x1e.rollmesh.v1.DeleteRunResponse\x12\x46\n\x07Rescore\x12\x1b.rollmesh.v1.RescoreRequest\x1a\x1c.rollmesh.v1.RescoreResponse0\x01\x12I\n\x08ReadBlob\x12\x1c.rollmesh.v1.ReadBlobRequest\x1a\x1d.rollmesh.v1.ReadBlobResponse0\x01\x12L\n\tWriteBlob\x12\x1d.rollmesh.v1.WriteBlobRequest\x1a\x1e.rollmesh.v1.WriteBlobResponse(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -29,8 +29,8 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_RESCOREREQUEST_REWARDSENTRY']._serialized_options = b'8\001'
   _globals['_RESCOREREQUEST_METRICSENTRY']._options = None
   _globals['_RESCOREREQUEST_METRICSENTRY']._serialized_options = b'8\001'
-  _globals['_VIEW']._serialized_start=2251
-  _globals['_VIEW']._serialized_end=2314
+  _globals['_VIEW']._serialized_start=2427
+  _globals['_VIEW']._serialized_end=2490
   _globals['_CREATERUNREQUEST']._serialized_start=143
   _globals['_CREATERUNREQUEST']._serialized_end=217
   _globals['_CREATERUNRESPONSE']._serialized_start=219
@@ -65,34 +65,38 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_WATCHREQUEST']._serialized_end=1290
   _globals['_WATCHRESPONSE']._serialized_start=1292
   _globals['_WATCHRESPONSE']._serialized_end=1381
-  _globals['_ACKREQUEST']._serialized_start=1383
-  _globals['_ACKREQUEST']._serialized_end=1424
-  _globals['_ACKRESPONSE']._serialized_start=1426
-  _globals['_ACKRESPONSE']._serialized_end=1439
-  _globals['_PRUNEREQUEST']._serialized_start=1441
-  _globals['_PRUNEREQUEST']._serialized_end=1497
-  _globals['_PRUNERESPONSE']._serialized_start=1499
-  _globals['_PRUNERESPONSE']._serialized_end=1545
-  _globals['_DELETERUNREQUEST']._serialized_start=1547
-  _globals['_DELETERUNREQUEST']._serialized_end=1581
-  _globals['_DELETERUNRESPONSE']._serialized_start=1583
-  _globals['_DELETERUNRESPONSE']._serialized_end=1602
-  _globals['_RESCOREREQUEST']._serialized_start=1605
-  _globals['_RESCOREREQUEST']._serialized_end=2035
-  _globals['_RESCOREREQUEST_REWARDSENTRY']._serialized_start=1873
-  _globals['_RESCOREREQUEST_REWARDSENTRY']._serialized_end=1945
-  _globals['_RESCOREREQUEST_METRICSENTRY']._serialized_start=1947
-  _globals['_RESCOREREQUEST_METRICSENTRY']._serialized_end=2019
-  _globals['_RESCORERESPONSE']._serialized_start=2037
-  _globals['_RESCORERESPONSE']._serialized_end=2089
-  _globals['_READBLOBREQUEST']._serialized_start=2091
-  _globals['_READBLOBREQUEST']._serialized_end=2124
-  _globals['_READBLOBRESPONSE']._serialized_start=2126
-  _globals['_READBLOBRESPONSE']._serialized_end=2158
-  _globals['_WRITEBLOBREQUEST']._serialized_start=2160
-  _globals['_WRITEBLOBREQUEST']._serialized_end=2192
-  _globals['_WRITEBLOBRESPONSE']._serialized_start=2194
-  _globals['_WRITEBLOBRESPONSE']._serialized_end=2249
-  _globals['_COORDINATORSERVICE']._serialized_start=2317
-  _globals['_COORDINATORSERVICE']._serialized_end=3332
+  _globals['_LISTEVENTSREQUEST']._serialized_start=1383
+  _globals['_LISTEVENTSREQUEST']._serialized_end=1499
+  _globals['_LISTEVENTSRESPONSE']._serialized_start=1501
+  _globals['_LISTEVENTSRESPONSE']._serialized_end=1557
+  _globals['_ACKREQUEST']._serialized_start=1559
+  _globals['_ACKREQUEST']._serialized_end=1600
+  _globals['_ACKRESPONSE']._serialized_start=1602
+  _globals['_ACKRESPONSE']._serialized_end=1615
+  _globals['_PRUNEREQUEST']._serialized_start=1617
+  _globals['_PRUNEREQUEST']._serialized_end=1673
+  _globals['_PRUNERESPONSE']._serialized_start=1675
+  _globals['_PRUNERESPONSE']._serialized_end=1721
+  _globals['_DELETERUNREQUEST']._serialized_start=1723
+  _globals['_DELETERUNREQUEST']._serialized_end=1757
+  _globals['_DELETERUNRESPONSE']._serialized_start=1759
+  _globals['_DELETERUNRESPONSE']._serialized_end=1778
+  _globals['_RESCOREREQUEST']._serialized_start=1781
+  _globals['_RESCOREREQUEST']._serialized_end=2211
+  _globals['_RESCOREREQUEST_REWARDSENTRY']._serialized_start=2049
+  _globals['_RESCOREREQUEST_REWARDSENTRY']._serialized_end=2121
+  _globals['_RESCOREREQUEST_METRICSENTRY']._serialized_start=2123
+  _globals['_RESCOREREQUEST_METRICSENTRY']._serialized_end=2195
+  _globals['_RESCORERESPONSE']._serialized_start=2213
+  _globals['_RESCORERESPONSE']._serialized_end=2265
+  _globals['_READBLOBREQUEST']._serialized_start=2267
+  _globals['_READBLOBREQUEST']._serialized_end=2300
+  _globals['_READBLOBRESPONSE']._serialized_start=2302
+  _globals['_READBLOBRESPONSE']._serialized_end=2334
+  _globals['_WRITEBLOBREQUEST']._serialized_start=2336
+  _globals['_WRITEBLOBREQUEST']._serialized_end=2368
+  _globals['_WRITEBLOBRESPONSE']._serialized_start=2370
+  _globals['_WRITEBLOBRESPONSE']._serialized_end=2425
+  _globals['_COORDINATORSERVICE']._serialized_start=2493
+  _globals['_COORDINATORSERVICE']._serialized_end=3589
 # @@protoc_insertion_point(module_scope)

@@ -61,6 +61,11 @@ class CoordinatorServiceStub(object):
                 request_serializer=rollmesh_dot_v1_dot_coordinator__pb2.WatchRequest.SerializeToString,
                 response_deserializer=rollmesh_dot_v1_dot_coordinator__pb2.WatchResponse.FromString,
                 )
+        self.ListEvents = channel.unary_stream(
+                '/rollmesh.v1.CoordinatorService/ListEvents',
+                request_serializer=rollmesh_dot_v1_dot_coordinator__pb2.ListEventsRequest.SerializeToString,
+                response_deserializer=rollmesh_dot_v1_dot_coordinator__pb2.ListEventsResponse.FromString,
+                )
         self.Ack = channel.unary_unary(
                 '/rollmesh.v1.CoordinatorService/Ack',
                 request_serializer=rollmesh_dot_v1_dot_coordinator__pb2.AckRequest.SerializeToString,
@@ -184,6 +189,16 @@ class CoordinatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListEvents(self, request, context):
+        """Streams the events that the log holds now, and ends. It passes over what has been pruned,
+        so it is for looking at a run, and `Watch` is for training on it.
+
+        INVALID_ARGUMENT: `kinds` has an unknown name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Ack(self, request, context):
         """Says that the trainer has used every group that ended at or before `seq`, which lets
         a feed with `max_unacked_groups` go on. A lower number than before changes nothing.
@@ -288,6 +303,11 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.Watch,
                     request_deserializer=rollmesh_dot_v1_dot_coordinator__pb2.WatchRequest.FromString,
                     response_serializer=rollmesh_dot_v1_dot_coordinator__pb2.WatchResponse.SerializeToString,
+            ),
+            'ListEvents': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListEvents,
+                    request_deserializer=rollmesh_dot_v1_dot_coordinator__pb2.ListEventsRequest.FromString,
+                    response_serializer=rollmesh_dot_v1_dot_coordinator__pb2.ListEventsResponse.SerializeToString,
             ),
             'Ack': grpc.unary_unary_rpc_method_handler(
                     servicer.Ack,
@@ -469,6 +489,23 @@ class CoordinatorService(object):
         return grpc.experimental.unary_stream(request, target, '/rollmesh.v1.CoordinatorService/Watch',
             rollmesh_dot_v1_dot_coordinator__pb2.WatchRequest.SerializeToString,
             rollmesh_dot_v1_dot_coordinator__pb2.WatchResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/rollmesh.v1.CoordinatorService/ListEvents',
+            rollmesh_dot_v1_dot_coordinator__pb2.ListEventsRequest.SerializeToString,
+            rollmesh_dot_v1_dot_coordinator__pb2.ListEventsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

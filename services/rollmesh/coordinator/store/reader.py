@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from rollmesh import v1 as pb
 from rollmesh.coordinator.store import blobs
 from rollmesh.coordinator.store.database import Database
-from rollmesh.coordinator.store.rows import KINDS
+from rollmesh.coordinator.store.rows import KINDS, check_kinds
 from rollmesh.core.errors import NotFound
+from rollmesh.core.ids import group_of
 from rollmesh.core.images import messages_in, put_back_images
 from rollmesh.rpc.sizes import MAX_PAYLOAD_BYTES, chunks
 
@@ -38,23 +39,40 @@ class Reader:
     def unfinished_runs(self) -> list[str]:
         return self._db.column("SELECT id FROM runs WHERE is_unfinished = 1 ORDER BY created_at")
 
-    def page(self, run_id: str, after: int, until: int, kinds: Iterable[str]) -> list[pb.Event]:
-        """As many as fit in a message. Large ones and images are references; see `whole`."""
-        within = f"FROM events WHERE run = ? AND seq > ? AND seq <= ? {_only(kinds)} ORDER BY seq"
+    def page(
+        self, run_id: str, after: int, until: int, kinds: Iterable[str], *about: str
+    ) -> list[pb.Event]:
+        """As many as fit in a message. Large ones and images are references; see `whole`.
+
+        `about` is a group's id and an episode's, as for `events_of`.
+        """
+        whose = "run = ? AND group_id = ? AND episode_id = ?" if about else "run = ?"
+        within = f"FROM events WHERE {whose} AND seq > ? AND seq <= ? {_only(kinds)} ORDER BY seq"
         (last,) = self._db.column(
             f"SELECT max(seq) FROM (SELECT seq, sum(size) OVER (ORDER BY seq) AS total FROM ("
             f"SELECT seq, length(event) + {_FRAMING_BYTES} AS size {within} LIMIT ?"
             ") AS sizes) AS totals WHERE total <= ?",
-            *(run_id, after, until, _MAX_PAGE_EVENTS, MAX_PAYLOAD_BYTES + _FRAMING_BYTES),
+            *(run_id, *about, after, until, _MAX_PAGE_EVENTS, MAX_PAYLOAD_BYTES + _FRAMING_BYTES),
         )
-        stored = self._db.column(f"SELECT event {within}", run_id, after, last) if last else []
+        if not last:
+            return []
+        stored = self._db.column(f"SELECT event {within}", run_id, *about, after, last)
         return list(map(pb.Event.FromString, stored))
 
-    def events(self, run_id: str, kinds: Iterable[str] = (), after: int = 0) -> Iterator[pb.Event]:
-        until = self.run(run_id).last_seq
-        while page := self.page(run_id, after, until, kinds):
-            yield from map(self.whole, page)
+    def pages(self, wanted: pb.ListEventsRequest) -> Iterator[list[pb.Event]]:
+        after, until = wanted.after, self.run(wanted.run_id).last_seq
+        check_kinds(wanted.kinds)
+        group_id = wanted.group_id or group_of(wanted.episode_id)
+        about = (group_id, wanted.episode_id) if wanted.WhichOneof("about") else ()
+        while after < until and (
+            page := self.page(wanted.run_id, after, until, set(wanted.kinds), *about)
+        ):
+            yield page
             after = page[-1].seq
+
+    def events(self, run_id: str, kinds: Iterable[str] = (), after: int = 0) -> Iterator[pb.Event]:
+        for page in self.pages(pb.ListEventsRequest(run_id=run_id, kinds=kinds, after=after)):
+            yield from map(self.whole, page)
 
     def events_of(
         self, run_id: str, group_id: str, episode_id: str = "", kinds: Iterable[str] = ()

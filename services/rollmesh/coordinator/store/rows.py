@@ -1,15 +1,21 @@
 """An event on its way into the store."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from rollmesh import v1 as pb
+from rollmesh.core.errors import unknown
 from rollmesh.core.images import images_in, messages_in, take_out_images
 from rollmesh.core.settings import short_name
 
 KINDS = {field.name: field.number for field in pb.Event.DESCRIPTOR.oneofs_by_name["kind"].fields}
 RESCORED = (KINDS["episode_rescored"], KINDS["group_rescored"])
+
+
+def check_kinds(kinds: Iterable[str]) -> None:
+    for kind in set(kinds) - KINDS.keys():
+        raise unknown("kind of event", kind, KINDS)
 
 
 class Row(NamedTuple):

@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rollmesh/v1/coordinator.proto.
  */
 export const file_rollmesh_v1_coordinator: GenFile = /*@__PURE__*/
-  fileDesc("Ch1yb2xsbWVzaC92MS9jb29yZGluYXRvci5wcm90bxILcm9sbG1lc2gudjEiSgoQQ3JlYXRlUnVuUmVxdWVzdBIOCgZydW5faWQYASABKAkSJgoGY29uZmlnGAIgASgLMhYucm9sbG1lc2gudjEuUnVuQ29uZmlnIjIKEUNyZWF0ZVJ1blJlc3BvbnNlEh0KA3J1bhgBIAEoCzIQLnJvbGxtZXNoLnYxLlJ1biIfCg1HZXRSdW5SZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSIvCg5HZXRSdW5SZXNwb25zZRIdCgNydW4YASABKAsyEC5yb2xsbWVzaC52MS5SdW4iEQoPTGlzdFJ1bnNSZXF1ZXN0IjEKEExpc3RSdW5zUmVzcG9uc2USHQoDcnVuGAEgASgLMhAucm9sbG1lc2gudjEuUnVuIq8BChBVcGRhdGVSdW5SZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRITCgZwYXVzZWQYAiABKAhIAIgBARIbCg5wb2xpY3lfdmVyc2lvbhgDIAEoBEgBiAEBEhgKC2NvbmN1cnJlbmN5GAQgASgNSAKIAQESEQoJZW5kcG9pbnRzGAUgAygJQgkKB19wYXVzZWRCEQoPX3BvbGljeV92ZXJzaW9uQg4KDF9jb25jdXJyZW5jeSIyChFVcGRhdGVSdW5SZXNwb25zZRIdCgNydW4YASABKAsyEC5yb2xsbWVzaC52MS5SdW4isQEKEExpc3RUYXNrc1JlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiEKBXNwbGl0GAIgASgOMhIucm9sbG1lc2gudjEuU3BsaXQSGQoMc2h1ZmZsZV9zZWVkGAMgASgESACIAQESDgoGb2Zmc2V0GAQgASgEEhIKBWxpbWl0GAUgASgESAGIAQESEAoIbWl4X25hbWUYBiABKAlCDwoNX3NodWZmbGVfc2VlZEIICgZfbGltaXQiNQoRTGlzdFRhc2tzUmVzcG9uc2USIAoFdGFza3MYASADKAsyES5yb2xsbWVzaC52MS5UYXNrIlAKBUdyb3VwEgoKAmlkGAEgASgJEh8KBHRhc2sYAiABKAsyES5yb2xsbWVzaC52MS5UYXNrEhEKBHNpemUYAyABKA1IAIgBAUIHCgVfc2l6ZSJDCg1TdWJtaXRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIiCgZncm91cHMYAiADKAsyEi5yb2xsbWVzaC52MS5Hcm91cCIiCg5TdWJtaXRSZXNwb25zZRIQCghhY2NlcHRlZBgBIAEoDSI/Cg1DYW5jZWxSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIRCglncm91cF9pZHMYAiADKAkSCwoDYWxsGAMgASgIIiMKDkNhbmNlbFJlc3BvbnNlEhEKCWNhbmNlbGxlZBgBIAEoDSJxCgxXYXRjaFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEg0KBWFmdGVyGAIgASgEEh8KBHZpZXcYAyABKA4yES5yb2xsbWVzaC52MS5WaWV3Eg0KBWtpbmRzGAQgAygJEhIKCnVudGlsX2lkbGUYBSABKAgiWQoNV2F0Y2hSZXNwb25zZRIkCgdzYW1wbGVzGAEgAygLMhMucm9sbG1lc2gudjEuU2FtcGxlEiIKBmV2ZW50cxgCIAMoCzISLnJvbGxtZXNoLnYxLkV2ZW50IikKCkFja1JlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgsKA3NlcRgCIAEoBCINCgtBY2tSZXNwb25zZSI4CgxQcnVuZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEhAKA3NlcRgCIAEoBEgAiAEBQgYKBF9zZXEiLgoNUHJ1bmVSZXNwb25zZRIdCgNydW4YASABKAsyEC5yb2xsbWVzaC52MS5SdW4iIgoQRGVsZXRlUnVuUmVxdWVzdBIOCgZydW5faWQYASABKAkiEwoRRGVsZXRlUnVuUmVzcG9uc2UirgMKDlJlc2NvcmVSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIPCgd0YXNrc2V0GAIgASgJEiQKB3J1bnRpbWUYAyABKAsyEy5yb2xsbWVzaC52MS5QbHVnaW4SGAoLY29uY3VycmVuY3kYBCABKA1IAIgBARIhCgVqdWRnZRgFIAEoCzISLnJvbGxtZXNoLnYxLk1vZGVsEjkKB3Jld2FyZHMYBiADKAsyKC5yb2xsbWVzaC52MS5SZXNjb3JlUmVxdWVzdC5SZXdhcmRzRW50cnkSOQoHbWV0cmljcxgHIAMoCzIoLnJvbGxtZXNoLnYxLlJlc2NvcmVSZXF1ZXN0Lk1ldHJpY3NFbnRyeRpICgxSZXdhcmRzRW50cnkSCwoDa2V5GAEgASgJEicKBXZhbHVlGAIgASgLMhgucm9sbG1lc2gudjEuSG9va1NldHRpbmc6AjgBGkgKDE1ldHJpY3NFbnRyeRILCgNrZXkYASABKAkSJwoFdmFsdWUYAiABKAsyGC5yb2xsbWVzaC52MS5Ib29rU2V0dGluZzoCOAFCDgoMX2NvbmN1cnJlbmN5IjQKD1Jlc2NvcmVSZXNwb25zZRIhCgVldmVudBgBIAEoCzISLnJvbGxtZXNoLnYxLkV2ZW50IiEKD1JlYWRCbG9iUmVxdWVzdBIOCgZzaGEyNTYYASABKAkiIAoQUmVhZEJsb2JSZXNwb25zZRIMCgRkYXRhGAEgASgMIiAKEFdyaXRlQmxvYlJlcXVlc3QSDAoEZGF0YRgBIAEoDCI3ChFXcml0ZUJsb2JSZXNwb25zZRIiCgRibG9iGAEgASgLMhQucm9sbG1lc2gudjEuQmxvYlJlZio/CgRWaWV3EhQKEFZJRVdfVU5TUEVDSUZJRUQQABIPCgtWSUVXX0VWRU5UUxABEhAKDFZJRVdfU0FNUExFUxACMvcHChJDb29yZGluYXRvclNlcnZpY2USSgoJQ3JlYXRlUnVuEh0ucm9sbG1lc2gudjEuQ3JlYXRlUnVuUmVxdWVzdBoeLnJvbGxtZXNoLnYxLkNyZWF0ZVJ1blJlc3BvbnNlEkEKBkdldFJ1bhIaLnJvbGxtZXNoLnYxLkdldFJ1blJlcXVlc3QaGy5yb2xsbWVzaC52MS5HZXRSdW5SZXNwb25zZRJJCghMaXN0UnVucxIcLnJvbGxtZXNoLnYxLkxpc3RSdW5zUmVxdWVzdBodLnJvbGxtZXNoLnYxLkxpc3RSdW5zUmVzcG9uc2UwARJKCglVcGRhdGVSdW4SHS5yb2xsbWVzaC52MS5VcGRhdGVSdW5SZXF1ZXN0Gh4ucm9sbG1lc2gudjEuVXBkYXRlUnVuUmVzcG9uc2USTAoJTGlzdFRhc2tzEh0ucm9sbG1lc2gudjEuTGlzdFRhc2tzUmVxdWVzdBoeLnJvbGxtZXNoLnYxLkxpc3RUYXNrc1Jlc3BvbnNlMAESQQoGU3VibWl0Ehoucm9sbG1lc2gudjEuU3VibWl0UmVxdWVzdBobLnJvbGxtZXNoLnYxLlN1Ym1pdFJlc3BvbnNlEkEKBkNhbmNlbBIaLnJvbGxtZXNoLnYxLkNhbmNlbFJlcXVlc3QaGy5yb2xsbWVzaC52MS5DYW5jZWxSZXNwb25zZRJACgVXYXRjaBIZLnJvbGxtZXNoLnYxLldhdGNoUmVxdWVzdBoaLnJvbGxtZXNoLnYxLldhdGNoUmVzcG9uc2UwARI4CgNBY2sSFy5yb2xsbWVzaC52MS5BY2tSZXF1ZXN0Ghgucm9sbG1lc2gudjEuQWNrUmVzcG9uc2USPgoFUHJ1bmUSGS5yb2xsbWVzaC52MS5QcnVuZVJlcXVlc3QaGi5yb2xsbWVzaC52MS5QcnVuZVJlc3BvbnNlEkoKCURlbGV0ZVJ1bhIdLnJvbGxtZXNoLnYxLkRlbGV0ZVJ1blJlcXVlc3QaHi5yb2xsbWVzaC52MS5EZWxldGVSdW5SZXNwb25zZRJGCgdSZXNjb3JlEhsucm9sbG1lc2gudjEuUmVzY29yZVJlcXVlc3QaHC5yb2xsbWVzaC52MS5SZXNjb3JlUmVzcG9uc2UwARJJCghSZWFkQmxvYhIcLnJvbGxtZXNoLnYxLlJlYWRCbG9iUmVxdWVzdBodLnJvbGxtZXNoLnYxLlJlYWRCbG9iUmVzcG9uc2UwARJMCglXcml0ZUJsb2ISHS5yb2xsbWVzaC52MS5Xcml0ZUJsb2JSZXF1ZXN0Gh4ucm9sbG1lc2gudjEuV3JpdGVCbG9iUmVzcG9uc2UoAWIGcHJvdG8z", [file_rollmesh_v1_event, file_rollmesh_v1_run, file_rollmesh_v1_task, file_rollmesh_v1_trace]);
+  fileDesc("Ch1yb2xsbWVzaC92MS9jb29yZGluYXRvci5wcm90bxILcm9sbG1lc2gudjEiSgoQQ3JlYXRlUnVuUmVxdWVzdBIOCgZydW5faWQYASABKAkSJgoGY29uZmlnGAIgASgLMhYucm9sbG1lc2gudjEuUnVuQ29uZmlnIjIKEUNyZWF0ZVJ1blJlc3BvbnNlEh0KA3J1bhgBIAEoCzIQLnJvbGxtZXNoLnYxLlJ1biIfCg1HZXRSdW5SZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSIvCg5HZXRSdW5SZXNwb25zZRIdCgNydW4YASABKAsyEC5yb2xsbWVzaC52MS5SdW4iEQoPTGlzdFJ1bnNSZXF1ZXN0IjEKEExpc3RSdW5zUmVzcG9uc2USHQoDcnVuGAEgASgLMhAucm9sbG1lc2gudjEuUnVuIq8BChBVcGRhdGVSdW5SZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRITCgZwYXVzZWQYAiABKAhIAIgBARIbCg5wb2xpY3lfdmVyc2lvbhgDIAEoBEgBiAEBEhgKC2NvbmN1cnJlbmN5GAQgASgNSAKIAQESEQoJZW5kcG9pbnRzGAUgAygJQgkKB19wYXVzZWRCEQoPX3BvbGljeV92ZXJzaW9uQg4KDF9jb25jdXJyZW5jeSIyChFVcGRhdGVSdW5SZXNwb25zZRIdCgNydW4YASABKAsyEC5yb2xsbWVzaC52MS5SdW4isQEKEExpc3RUYXNrc1JlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiEKBXNwbGl0GAIgASgOMhIucm9sbG1lc2gudjEuU3BsaXQSGQoMc2h1ZmZsZV9zZWVkGAMgASgESACIAQESDgoGb2Zmc2V0GAQgASgEEhIKBWxpbWl0GAUgASgESAGIAQESEAoIbWl4X25hbWUYBiABKAlCDwoNX3NodWZmbGVfc2VlZEIICgZfbGltaXQiNQoRTGlzdFRhc2tzUmVzcG9uc2USIAoFdGFza3MYASADKAsyES5yb2xsbWVzaC52MS5UYXNrIlAKBUdyb3VwEgoKAmlkGAEgASgJEh8KBHRhc2sYAiABKAsyES5yb2xsbWVzaC52MS5UYXNrEhEKBHNpemUYAyABKA1IAIgBAUIHCgVfc2l6ZSJDCg1TdWJtaXRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIiCgZncm91cHMYAiADKAsyEi5yb2xsbWVzaC52MS5Hcm91cCIiCg5TdWJtaXRSZXNwb25zZRIQCghhY2NlcHRlZBgBIAEoDSI/Cg1DYW5jZWxSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIRCglncm91cF9pZHMYAiADKAkSCwoDYWxsGAMgASgIIiMKDkNhbmNlbFJlc3BvbnNlEhEKCWNhbmNlbGxlZBgBIAEoDSJxCgxXYXRjaFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEg0KBWFmdGVyGAIgASgEEh8KBHZpZXcYAyABKA4yES5yb2xsbWVzaC52MS5WaWV3Eg0KBWtpbmRzGAQgAygJEhIKCnVudGlsX2lkbGUYBSABKAgiWQoNV2F0Y2hSZXNwb25zZRIkCgdzYW1wbGVzGAEgAygLMhMucm9sbG1lc2gudjEuU2FtcGxlEiIKBmV2ZW50cxgCIAMoCzISLnJvbGxtZXNoLnYxLkV2ZW50InQKEUxpc3RFdmVudHNSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRINCgVhZnRlchgCIAEoBBINCgVraW5kcxgDIAMoCRISCghncm91cF9pZBgEIAEoCUgAEhQKCmVwaXNvZGVfaWQYBSABKAlIAEIHCgVhYm91dCI4ChJMaXN0RXZlbnRzUmVzcG9uc2USIgoGZXZlbnRzGAEgAygLMhIucm9sbG1lc2gudjEuRXZlbnQiKQoKQWNrUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEIg0KC0Fja1Jlc3BvbnNlIjgKDFBydW5lUmVxdWVzdBIOCgZydW5faWQYASABKAkSEAoDc2VxGAIgASgESACIAQFCBgoEX3NlcSIuCg1QcnVuZVJlc3BvbnNlEh0KA3J1bhgBIAEoCzIQLnJvbGxtZXNoLnYxLlJ1biIiChBEZWxldGVSdW5SZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSITChFEZWxldGVSdW5SZXNwb25zZSKuAwoOUmVzY29yZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEg8KB3Rhc2tzZXQYAiABKAkSJAoHcnVudGltZRgDIAEoCzITLnJvbGxtZXNoLnYxLlBsdWdpbhIYCgtjb25jdXJyZW5jeRgEIAEoDUgAiAEBEiEKBWp1ZGdlGAUgASgLMhIucm9sbG1lc2gudjEuTW9kZWwSOQoHcmV3YXJkcxgGIAMoCzIoLnJvbGxtZXNoLnYxLlJlc2NvcmVSZXF1ZXN0LlJld2FyZHNFbnRyeRI5CgdtZXRyaWNzGAcgAygLMigucm9sbG1lc2gudjEuUmVzY29yZVJlcXVlc3QuTWV0cmljc0VudHJ5GkgKDFJld2FyZHNFbnRyeRILCgNrZXkYASABKAkSJwoFdmFsdWUYAiABKAsyGC5yb2xsbWVzaC52MS5Ib29rU2V0dGluZzoCOAEaSAoMTWV0cmljc0VudHJ5EgsKA2tleRgBIAEoCRInCgV2YWx1ZRgCIAEoCzIYLnJvbGxtZXNoLnYxLkhvb2tTZXR0aW5nOgI4AUIOCgxfY29uY3VycmVuY3kiNAoPUmVzY29yZVJlc3BvbnNlEiEKBWV2ZW50GAEgASgLMhIucm9sbG1lc2gudjEuRXZlbnQiIQoPUmVhZEJsb2JSZXF1ZXN0Eg4KBnNoYTI1NhgBIAEoCSIgChBSZWFkQmxvYlJlc3BvbnNlEgwKBGRhdGEYASABKAwiIAoQV3JpdGVCbG9iUmVxdWVzdBIMCgRkYXRhGAEgASgMIjcKEVdyaXRlQmxvYlJlc3BvbnNlEiIKBGJsb2IYASABKAsyFC5yb2xsbWVzaC52MS5CbG9iUmVmKj8KBFZpZXcSFAoQVklFV19VTlNQRUNJRklFRBAAEg8KC1ZJRVdfRVZFTlRTEAESEAoMVklFV19TQU1QTEVTEAIyyAgKEkNvb3JkaW5hdG9yU2VydmljZRJKCglDcmVhdGVSdW4SHS5yb2xsbWVzaC52MS5DcmVhdGVSdW5SZXF1ZXN0Gh4ucm9sbG1lc2gudjEuQ3JlYXRlUnVuUmVzcG9uc2USQQoGR2V0UnVuEhoucm9sbG1lc2gudjEuR2V0UnVuUmVxdWVzdBobLnJvbGxtZXNoLnYxLkdldFJ1blJlc3BvbnNlEkkKCExpc3RSdW5zEhwucm9sbG1lc2gudjEuTGlzdFJ1bnNSZXF1ZXN0Gh0ucm9sbG1lc2gudjEuTGlzdFJ1bnNSZXNwb25zZTABEkoKCVVwZGF0ZVJ1bhIdLnJvbGxtZXNoLnYxLlVwZGF0ZVJ1blJlcXVlc3QaHi5yb2xsbWVzaC52MS5VcGRhdGVSdW5SZXNwb25zZRJMCglMaXN0VGFza3MSHS5yb2xsbWVzaC52MS5MaXN0VGFza3NSZXF1ZXN0Gh4ucm9sbG1lc2gudjEuTGlzdFRhc2tzUmVzcG9uc2UwARJBCgZTdWJtaXQSGi5yb2xsbWVzaC52MS5TdWJtaXRSZXF1ZXN0Ghsucm9sbG1lc2gudjEuU3VibWl0UmVzcG9uc2USQQoGQ2FuY2VsEhoucm9sbG1lc2gudjEuQ2FuY2VsUmVxdWVzdBobLnJvbGxtZXNoLnYxLkNhbmNlbFJlc3BvbnNlEkAKBVdhdGNoEhkucm9sbG1lc2gudjEuV2F0Y2hSZXF1ZXN0Ghoucm9sbG1lc2gudjEuV2F0Y2hSZXNwb25zZTABEk8KCkxpc3RFdmVudHMSHi5yb2xsbWVzaC52MS5MaXN0RXZlbnRzUmVxdWVzdBofLnJvbGxtZXNoLnYxLkxpc3RFdmVudHNSZXNwb25zZTABEjgKA0FjaxIXLnJvbGxtZXNoLnYxLkFja1JlcXVlc3QaGC5yb2xsbWVzaC52MS5BY2tSZXNwb25zZRI+CgVQcnVuZRIZLnJvbGxtZXNoLnYxLlBydW5lUmVxdWVzdBoaLnJvbGxtZXNoLnYxLlBydW5lUmVzcG9uc2USSgoJRGVsZXRlUnVuEh0ucm9sbG1lc2gudjEuRGVsZXRlUnVuUmVxdWVzdBoeLnJvbGxtZXNoLnYxLkRlbGV0ZVJ1blJlc3BvbnNlEkYKB1Jlc2NvcmUSGy5yb2xsbWVzaC52MS5SZXNjb3JlUmVxdWVzdBocLnJvbGxtZXNoLnYxLlJlc2NvcmVSZXNwb25zZTABEkkKCFJlYWRCbG9iEhwucm9sbG1lc2gudjEuUmVhZEJsb2JSZXF1ZXN0Gh0ucm9sbG1lc2gudjEuUmVhZEJsb2JSZXNwb25zZTABEkwKCVdyaXRlQmxvYhIdLnJvbGxtZXNoLnYxLldyaXRlQmxvYlJlcXVlc3QaHi5yb2xsbWVzaC52MS5Xcml0ZUJsb2JSZXNwb25zZSgBYgZwcm90bzM", [file_rollmesh_v1_event, file_rollmesh_v1_run, file_rollmesh_v1_task, file_rollmesh_v1_trace]);
 
 /**
  * @generated from message rollmesh.v1.CreateRunRequest
@@ -449,6 +449,73 @@ export const WatchResponseSchema: GenMessage<WatchResponse> = /*@__PURE__*/
   messageDesc(file_rollmesh_v1_coordinator, 16);
 
 /**
+ * @generated from message rollmesh.v1.ListEventsRequest
+ */
+export type ListEventsRequest = Message<"rollmesh.v1.ListEventsRequest"> & {
+  /**
+   * @generated from field: string run_id = 1;
+   */
+  runId: string;
+
+  /**
+   * These two are as in `WatchRequest`.
+   *
+   * @generated from field: uint64 after = 2;
+   */
+  after: bigint;
+
+  /**
+   * @generated from field: repeated string kinds = 3;
+   */
+  kinds: string[];
+
+  /**
+   * Default: the whole run's events.
+   *
+   * @generated from oneof rollmesh.v1.ListEventsRequest.about
+   */
+  about: {
+    /**
+     * Only those about the group itself, without its episodes'.
+     *
+     * @generated from field: string group_id = 4;
+     */
+    value: string;
+    case: "groupId";
+  } | {
+    /**
+     * @generated from field: string episode_id = 5;
+     */
+    value: string;
+    case: "episodeId";
+  } | { case: undefined; value?: undefined };
+};
+
+/**
+ * Describes the message rollmesh.v1.ListEventsRequest.
+ * Use `create(ListEventsRequestSchema)` to create a new message.
+ */
+export const ListEventsRequestSchema: GenMessage<ListEventsRequest> = /*@__PURE__*/
+  messageDesc(file_rollmesh_v1_coordinator, 17);
+
+/**
+ * @generated from message rollmesh.v1.ListEventsResponse
+ */
+export type ListEventsResponse = Message<"rollmesh.v1.ListEventsResponse"> & {
+  /**
+   * @generated from field: repeated rollmesh.v1.Event events = 1;
+   */
+  events: Event[];
+};
+
+/**
+ * Describes the message rollmesh.v1.ListEventsResponse.
+ * Use `create(ListEventsResponseSchema)` to create a new message.
+ */
+export const ListEventsResponseSchema: GenMessage<ListEventsResponse> = /*@__PURE__*/
+  messageDesc(file_rollmesh_v1_coordinator, 18);
+
+/**
  * @generated from message rollmesh.v1.AckRequest
  */
 export type AckRequest = Message<"rollmesh.v1.AckRequest"> & {
@@ -468,7 +535,7 @@ export type AckRequest = Message<"rollmesh.v1.AckRequest"> & {
  * Use `create(AckRequestSchema)` to create a new message.
  */
 export const AckRequestSchema: GenMessage<AckRequest> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_coordinator, 17);
+  messageDesc(file_rollmesh_v1_coordinator, 19);
 
 /**
  * @generated from message rollmesh.v1.AckResponse
@@ -481,7 +548,7 @@ export type AckResponse = Message<"rollmesh.v1.AckResponse"> & {
  * Use `create(AckResponseSchema)` to create a new message.
  */
 export const AckResponseSchema: GenMessage<AckResponse> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_coordinator, 18);
+  messageDesc(file_rollmesh_v1_coordinator, 20);
 
 /**
  * @generated from message rollmesh.v1.PruneRequest
@@ -505,7 +572,7 @@ export type PruneRequest = Message<"rollmesh.v1.PruneRequest"> & {
  * Use `create(PruneRequestSchema)` to create a new message.
  */
 export const PruneRequestSchema: GenMessage<PruneRequest> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_coordinator, 19);
+  messageDesc(file_rollmesh_v1_coordinator, 21);
 
 /**
  * @generated from message rollmesh.v1.PruneResponse
@@ -522,7 +589,7 @@ export type PruneResponse = Message<"rollmesh.v1.PruneResponse"> & {
  * Use `create(PruneResponseSchema)` to create a new message.
  */
 export const PruneResponseSchema: GenMessage<PruneResponse> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_coordinator, 20);
+  messageDesc(file_rollmesh_v1_coordinator, 22);
 
 /**
  * @generated from message rollmesh.v1.DeleteRunRequest
@@ -539,7 +606,7 @@ export type DeleteRunRequest = Message<"rollmesh.v1.DeleteRunRequest"> & {
  * Use `create(DeleteRunRequestSchema)` to create a new message.
  */
 export const DeleteRunRequestSchema: GenMessage<DeleteRunRequest> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_coordinator, 21);
+  messageDesc(file_rollmesh_v1_coordinator, 23);
 
 /**
  * @generated from message rollmesh.v1.DeleteRunResponse
@@ -552,7 +619,7 @@ export type DeleteRunResponse = Message<"rollmesh.v1.DeleteRunResponse"> & {
  * Use `create(DeleteRunResponseSchema)` to create a new message.
  */
 export const DeleteRunResponseSchema: GenMessage<DeleteRunResponse> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_coordinator, 22);
+  messageDesc(file_rollmesh_v1_coordinator, 24);
 
 /**
  * @generated from message rollmesh.v1.RescoreRequest
@@ -609,7 +676,7 @@ export type RescoreRequest = Message<"rollmesh.v1.RescoreRequest"> & {
  * Use `create(RescoreRequestSchema)` to create a new message.
  */
 export const RescoreRequestSchema: GenMessage<RescoreRequest> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_coordinator, 23);
+  messageDesc(file_rollmesh_v1_coordinator, 25);
 
 /**
  * @generated from message rollmesh.v1.RescoreResponse
@@ -626,7 +693,7 @@ export type RescoreResponse = Message<"rollmesh.v1.RescoreResponse"> & {
  * Use `create(RescoreResponseSchema)` to create a new message.
  */
 export const RescoreResponseSchema: GenMessage<RescoreResponse> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_coordinator, 24);
+  messageDesc(file_rollmesh_v1_coordinator, 26);
 
 /**
  * @generated from message rollmesh.v1.ReadBlobRequest
@@ -643,7 +710,7 @@ export type ReadBlobRequest = Message<"rollmesh.v1.ReadBlobRequest"> & {
  * Use `create(ReadBlobRequestSchema)` to create a new message.
  */
 export const ReadBlobRequestSchema: GenMessage<ReadBlobRequest> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_coordinator, 25);
+  messageDesc(file_rollmesh_v1_coordinator, 27);
 
 /**
  * @generated from message rollmesh.v1.ReadBlobResponse
@@ -660,7 +727,7 @@ export type ReadBlobResponse = Message<"rollmesh.v1.ReadBlobResponse"> & {
  * Use `create(ReadBlobResponseSchema)` to create a new message.
  */
 export const ReadBlobResponseSchema: GenMessage<ReadBlobResponse> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_coordinator, 26);
+  messageDesc(file_rollmesh_v1_coordinator, 28);
 
 /**
  * @generated from message rollmesh.v1.WriteBlobRequest
@@ -677,7 +744,7 @@ export type WriteBlobRequest = Message<"rollmesh.v1.WriteBlobRequest"> & {
  * Use `create(WriteBlobRequestSchema)` to create a new message.
  */
 export const WriteBlobRequestSchema: GenMessage<WriteBlobRequest> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_coordinator, 27);
+  messageDesc(file_rollmesh_v1_coordinator, 29);
 
 /**
  * @generated from message rollmesh.v1.WriteBlobResponse
@@ -694,7 +761,7 @@ export type WriteBlobResponse = Message<"rollmesh.v1.WriteBlobResponse"> & {
  * Use `create(WriteBlobResponseSchema)` to create a new message.
  */
 export const WriteBlobResponseSchema: GenMessage<WriteBlobResponse> = /*@__PURE__*/
-  messageDesc(file_rollmesh_v1_coordinator, 28);
+  messageDesc(file_rollmesh_v1_coordinator, 30);
 
 /**
  * @generated from enum rollmesh.v1.View
@@ -846,6 +913,19 @@ export const CoordinatorService: GenService<{
     methodKind: "server_streaming";
     input: typeof WatchRequestSchema;
     output: typeof WatchResponseSchema;
+  },
+  /**
+   * Streams the events that the log holds now, and ends. It passes over what has been pruned,
+   * so it is for looking at a run, and `Watch` is for training on it.
+   *
+   * INVALID_ARGUMENT: `kinds` has an unknown name.
+   *
+   * @generated from rpc rollmesh.v1.CoordinatorService.ListEvents
+   */
+  listEvents: {
+    methodKind: "server_streaming";
+    input: typeof ListEventsRequestSchema;
+    output: typeof ListEventsResponseSchema;
   },
   /**
    * Says that the trainer has used every group that ended at or before `seq`, which lets
