@@ -11,6 +11,7 @@ from benchmarks.contenders import OUTPUT, PROGRAM, ROLLMESH
 from benchmarks.measure import Command, Measurement, measure, sample_processes
 from benchmarks.tables import rounded, table
 from benchmarks.trial import InvalidRun, run_once
+from benchmarks.viewer import page_seconds
 from benchmarks.workloads import W1, W3, Workload
 from benchmarks.workspace import ENVIRONMENT, RUNS
 
@@ -98,6 +99,8 @@ def _long() -> Iterator[Reading]:
         _expect_all("export", sum(1 for _ in rows))
     yield Reading("`export` of that run", cost.wall_seconds, "s")
     yield Reading("Its peak memory / that for w1's run", _peak_mb(cost) / usual, "times", FLAT)
+    for page, seconds in page_seconds(run.folder / OUTPUT):
+        yield Reading(f"`view` of that run: {page}", seconds, "s")
 
 
 def _run(name: str, *arguments: str | Path) -> tuple[Measurement, Path]:

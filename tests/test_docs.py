@@ -32,6 +32,7 @@ BY_HAND = {
     "docs/runtimes.md": [],
     "docs/tasks.md": [],
     "docs/training.md": [],
+    "docs/viewer.md": ["rollmesh view"],  # runs until it is stopped; tests/viewer starts it
     "docs/verifiers.md": ["vf-eval", "rollmesh eval verifiers:"],  # they install verifiers
 }
 GATED = """
@@ -110,6 +111,7 @@ def shell(server, model, tmp_path):
         pytest.param("docs/tasks.md", ["2 scored", "reward    0.200"], marks=needs_bwrap),
         ("docs/verifiers.md", ["6 scored", "reward    0.100"]),
         ("docs/operations.md", ["4 scored"]),
+        ("docs/viewer.md", ["95% interval", "sampling.temperature: 1.0 -> 0.5"]),
         ("docs/harnesses.md", ["in 4 calls"]),
         ("docs/reference/play.md", ["4 scored", "seats     guesser 0.000, riddler 0.000"]),
         ("docs/reference/tools.md", ["5 scored"]),

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -40,6 +41,12 @@ def test_an_installed_copy_evaluates(source, model, tokenizers, tmp_path):
         == 1
     )
     assert json.loads(run(bin / "rollmesh", "eval", "arithmetic", *server).stdout)["scored"] == 100
+    with subprocess.Popen([bin / "rollmesh", "view"], cwd=tmp_path, stdout=subprocess.PIPE) as view:
+        with httpx.Client(follow_redirects=True, trust_env=False) as browser:
+            page = browser.get(view.stdout.readline().decode().strip())
+            style = browser.get(page.url.join("static/style.css"))
+        view.terminate()
+    assert "qa.csv" in page.text and style.is_success
     assert run(bin / "python", "-c", "import rollmesh_client, rollmesh.testing").returncode == 0
     assert run(bin / "rollmesh", "init", "word-games").returncode == 0
     assert run(bin / "pip", "install", "./word-games").returncode == 0

@@ -274,6 +274,41 @@ def show(
     show.show(store, run, episode, count, status, tokens=tokens, artifacts=artifacts)
 
 
+@app.command()
+def view(
+    stores: Annotated[
+        Texts,
+        Argument(metavar="[DIR]...", help="Stored runs, or folders of them. Default: runs."),
+    ] = None,
+    server: Server = None,
+    listen: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Default 127.0.0.1:7410, if it is free.")
+    ] = None,
+    browser: Annotated[bool, Option(help="Open the link, where there is a desktop.")] = True,
+) -> None:
+    """Read runs in the browser, finished or live."""
+    from rollmesh.cli import view
+
+    view.view(stores or [], server, listen, browser=browser)
+
+
+@app.command()
+def compare(
+    a: Annotated[str, Argument(metavar="A", help="A stored run's folder, or else a run's id.")],
+    b: Annotated[str, Argument(metavar="B", help="The same, for the other run.")],
+    store: Annotated[str | None, Option(metavar="DIR", help="A store that has both runs.")] = None,
+    server: Server = None,
+    tasks: Annotated[
+        int, Option("-n", "--tasks", min=0, metavar="N", help="How many changed tasks to list.")
+    ] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Compare two runs task by task, with a paired confidence interval."""
+    from rollmesh.cli import compare
+
+    compare.compare_runs((a, b), store, server, tasks, as_json=as_json)
+
+
 @app.command("list")
 def list_plugins() -> None:
     """List the installed tasksets, harnesses, plays, runtimes, engines and renderers."""
