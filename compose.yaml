@@ -95,6 +95,18 @@ services:
       <<: *health
       test: [CMD, python, -m, rollmesh.rpc.health, "127.0.0.1:7404"]
 
+  # `docker compose logs viewer` has its link, which is why its port is the same inside and out.
+  viewer:
+    <<: *service
+    command: view --server coordinator:7400 --listen 0.0.0.0:${ROLLMESH_VIEWER_PORT:-7410}
+    ports: ["127.0.0.1:${ROLLMESH_VIEWER_PORT:-7410}:${ROLLMESH_VIEWER_PORT:-7410}"]
+    volumes: ["token:/token:ro", "models:/home/rollmesh/.cache:ro", *tasksets] # for tokenizers
+    depends_on:
+      coordinator: {condition: service_healthy}
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -Sc, "import socket; socket.create_connection(('127.0.0.1', ${ROLLMESH_VIEWER_PORT:-7410}))"]
+
   policy:
     <<: *service
     profiles: [local]

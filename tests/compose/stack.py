@@ -63,8 +63,9 @@ class Stack:
         for name in _FILES:
             shutil.copy(ROOT / name, self.checkout)
         os.chown(self.checkout / "compose.yaml", USER, -1)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        anywhere = ("127.0.0.1", 0)
+        with socket.create_server(anywhere) as one, socket.create_server(anywhere) as other:
+            self.port, self.viewer_port = one.getsockname()[1], other.getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"
         ours = ("ROLLMESH_", "COMPOSE_", "HF_TOKEN")
         env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
@@ -74,6 +75,7 @@ class Stack:
             "XDG_CONFIG_HOME": str(self.config),
             "ROLLMESH_BASE": BASE,
             "ROLLMESH_PORT": str(self.port),
+            "ROLLMESH_VIEWER_PORT": str(self.viewer_port),
             "OPENAI_API_KEY": KEY,
             **variables,
         }

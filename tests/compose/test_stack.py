@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from rollmesh import v1 as pb
@@ -106,20 +107,25 @@ def is_draining(container):
     return probe.exit_code == 1 and b"draining" in probe.output
 
 
-def test_the_five_services_are_healthy(stack):
+def test_the_five_services_and_the_viewer_are_healthy(stack):
     running = stack.containers()
-    assert Counter(map(service_of, running)) == dict.fromkeys(PORTS, 1) | {"runtime": 3}
+    assert Counter(map(service_of, running)) == dict.fromkeys([*PORTS, "viewer"], 1) | {
+        "runtime": 3
+    }
     assert {container.health for container in running} == {"healthy"}
 
 
-def test_only_the_coordinator_has_a_port_and_that_is_on_loopback(stack):
+def test_only_the_coordinator_and_the_viewer_have_ports_and_those_are_on_loopback(stack):
     published = [
         (service_of(container), binding["HostIp"], int(binding["HostPort"]))
         for container in stack.containers()
         for bindings in container.ports.values()
         for binding in bindings or ()
     ]
-    assert published == [("coordinator", "127.0.0.1", stack.port)]
+    assert sorted(published) == [
+        ("coordinator", "127.0.0.1", stack.port),
+        ("viewer", "127.0.0.1", stack.viewer_port),
+    ]
 
 
 def test_each_service_has_only_what_it_needs(stack):
@@ -155,6 +161,13 @@ def test_eval_on_the_host_finds_the_token_the_taskset_and_the_model(stack, model
     assert (summary["scored"], summary["reward_mean"]) == (3, 1)
     assert {call.headers["Authorization"] for call in model.calls} == {f"Bearer {KEY}"}
     eventually(lambda: not containers(summary["run"]))
+
+    link = stack.compose("logs", "--no-log-prefix", "viewer").split()[-1]
+    with httpx.Client(follow_redirects=True, trust_env=False) as browser:
+        assert (
+            "Reward distribution"
+            in browser.get(link.replace("/?", f"/run?run={summary['run']}&")).text
+        )
 
 
 def test_sandboxes_spread_over_three_runtimes(stack, run, model):
