@@ -62,7 +62,7 @@ def _free_port():
 
 
 class Lab:
-    def __init__(self, folder, model):
+    def __init__(self, folder, model, **env):
         self.folder, self.model = folder, model
         self.addresses, self.processes, self._channels = {}, {}, {}
         self._store = shared_server().new_database() if Cluster.on_postgres else folder / "store"
@@ -82,6 +82,7 @@ class Lab:
             # Or the memory for their threads grows with the cores.
             "OPENBLAS_NUM_THREADS": "1",
             "RAYON_NUM_THREADS": "1",
+            **env,
         }
 
     def start(self, *names):

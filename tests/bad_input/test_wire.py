@@ -7,7 +7,7 @@ import pytest
 
 from rollmesh import v1 as pb
 from rollmesh.rpc.sizes import MAX_MESSAGE_BYTES
-from tests.bad_input.lab import DEADLINE_SECONDS, METHODS, TOKEN, service_of
+from tests.bad_input.lab import DEADLINE_SECONDS, METHODS, TOKEN, Lab, service_of
 from tests.bad_input.verdicts import FOLDER
 
 pytestmark = pytest.mark.usefixtures("bystanders")
@@ -38,6 +38,18 @@ def test_a_call_with_no_message(lab, rpc):
     is_whole = rpc in ("WriteBlob", "RunAgents", "RunTasks", "ScoreTraces")
     refusal = "not_found" if rpc in ("WriteFile", "WriteArchive") else "invalid_argument"
     assert lab.outcome(rpc).verdict == ("ok" if is_whole else refusal)
+
+
+def test_protobuf_in_pure_python_refuses_alike(tmp_path):
+    lab = Lab(tmp_path, None, PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION="python")
+    try:
+        lab.start("policy")
+        assert lab.outcome("DescribePolicy", b"").verdict == "ok"
+        for data in NO_PROTOBUF.values():
+            assert lab.outcome("Generate", data).verdict == "invalid_argument"
+        lab.assert_unharmed()
+    finally:
+        lab.stop(*lab.processes)
 
 
 def test_every_rpc_has_its_verdicts():

@@ -21,7 +21,7 @@ M = TypeVar("M", bound=Message)
 def decode(kind: type[M], data: bytes) -> M:
     try:
         return kind.FromString(data)
-    except DecodeError:
+    except (DecodeError, RecursionError, UnicodeDecodeError):  # the last two in pure Python
         raise InputError(
             f"The bytes are not a {kind.DESCRIPTOR.full_name}: they are cut off or of another "
             "type, nest deeper than 100 levels, or hold text that is not UTF-8."
@@ -43,7 +43,7 @@ class RequireMessages(grpc.aio.ServerInterceptor):
 
 def _refusing_noise(handler: Any) -> Any:
     """One request is a short stream on the wire, and a stream is read where it can be refused."""
-    kind = handler.request_deserializer.__self__
+    kind = type(handler.request_deserializer(b""))
     for_one = handler.unary_unary or handler.unary_stream
     behavior = for_one or handler.stream_unary or handler.stream_stream
 
