@@ -64,11 +64,18 @@ class Cases:
         assert not wrong, "\n".join(wrong)
 
     def _sample(self, mutants):
-        """One value for each outcome of each field. Which one varies from field to field."""
+        """One value for each outcome of each field. Which one varies from field to field.
+
+        A value that is accepted costs a whole job or episode, so only one field in four gets one.
+        """
         alike = defaultdict(list)
         for mutant in mutants:
             alike[mutant.path, self._expected[_key(mutant)]].append(mutant)
-        return [each[zlib.crc32(path.encode()) % len(each)] for (path, _), each in alike.items()]
+        return [
+            each[_lot(path) // 4 % len(each)]
+            for (path, verdict), each in alike.items()
+            if verdict not in ("ok", "scored") or _lot(path) % 4 == 0
+        ]
 
 
 def fault_of(outcome):
@@ -80,6 +87,10 @@ def fault_of(outcome):
     if not 10 <= len(outcome.message) <= MAX_MESSAGE_CHARS:
         return f"a message of {len(outcome.message)} characters"
     return "an exception in place of a cause" if _PYTHONS_OWN.search(outcome.message) else None
+
+
+def _lot(path):
+    return zlib.crc32(path.encode())
 
 
 def _key(mutant):
