@@ -22,6 +22,7 @@ def valid_requests(lab, run):
         "ListTasks": pb.ListTasksRequest(run_id=run.id, split=pb.SPLIT_EVAL, limit=1),
         "Cancel": pb.CancelRequest(run_id=run.id, group_ids=[group.id]),
         "Watch": pb.WatchRequest(run_id=run.id, after=1, kinds=["node"], until_idle=True),
+        "ListEvents": pb.ListEventsRequest(run_id=run.id, after=1, kinds=["node"]),
         "Ack": pb.AckRequest(run_id=run.id, seq=1),
         "Prune": pb.PruneRequest(run_id=run.id, seq=1),
         "DeleteRun": pb.DeleteRunRequest(run_id=f"{run.id}-gone"),
