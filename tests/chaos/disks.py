@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import sqlite3
 import subprocess
 from contextlib import closing, contextmanager
@@ -10,6 +11,8 @@ import psutil
 
 from rollmesh.coordinator.store.sqlite import FILE_NAME
 from tests.support.cluster import eventually
+
+SPARE_BYTES = 8 << 20
 
 
 class Quota:
@@ -38,6 +41,9 @@ class Tmpfs:
     @contextmanager
     def full(self, pid):
         assert self.folder.is_mount()
+        # To fill all of it takes seconds, in which the episodes that it should hit would end.
+        total, used, _ = shutil.disk_usage(self.folder)
+        self._resize(used + SPARE_BYTES)
         # Or commits would go on for a while in the room that the write-ahead log already has.
         with closing(sqlite3.connect(self.folder / FILE_NAME)) as db:
             eventually(lambda: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0)
@@ -49,7 +55,11 @@ class Tmpfs:
             except OSError as error:
                 assert error.errno == errno.ENOSPC
         yield
+        self._resize(total)
         ballast.unlink()
+
+    def _resize(self, size):
+        subprocess.run(["mount", "-o", f"remount,size={size}", self.folder], check=True)
 
 
 @contextmanager

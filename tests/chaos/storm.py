@@ -50,7 +50,11 @@ def weather(size, seed, tokenizer, folder):
         storm = Storm(size, seed, stack, disk, model, model_proxy)
         held.enter_context(closing(storm))
         storm.create_runs(tokenizer)
-        record = storm.rage()
+        try:
+            record = storm.rage()
+        except BaseException as error:
+            error.add_note("\n".join(["The services' last lines:", *stack.said[-40:]]))
+            raise
     print(f"\n{record.summary()}")
     return record
 
