@@ -179,6 +179,12 @@ def test_each_check_can_fail(short, spoil, check):
         check(record)
 
 
+def test_a_traceback_is_taken_for_a_bug(short):
+    checks.no_service_hit_a_bug(replace(short, said=["runtime: Draining."]))
+    with pytest.raises(AssertionError):
+        checks.no_service_hit_a_bug(replace(short, said=["runtime: Traceback (most recent call"]))
+
+
 def test_a_file_or_a_process_that_is_left_is_found(tmp_path):
     assert left_in(tmp_path) == []
     (tmp_path / "file").touch()
