@@ -43,7 +43,7 @@ class SandboxCalls:
     _main: Self
     """What a sidecar's calls count against."""
 
-    def __init__(self, replica: Address) -> None:
+    def __init__(self: Self, replica: Address) -> None:
         self.deadline = math.inf
         self.time_left: Callable[[], float] = lambda: self.deadline - time.monotonic()
         """A `play` replaces it, since its deadline moves each time that it waits for an agent."""
