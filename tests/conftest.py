@@ -1,4 +1,5 @@
 import gc
+import signal
 
 import pytest
 
@@ -28,6 +29,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     Cluster.on_postgres = config.getoption("--postgres")
+    # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():
