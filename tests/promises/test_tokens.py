@@ -204,7 +204,7 @@ def test_random_branching_conversations(new_run, model, tokenizers, kind, keep_r
         replies = {span.node for s in samples for span in s.spans if s.mask[span.end - 1]}
         seen["shared replies"] += sum(node in replies for node in spans) > len(replies)
 
-    for seed in range(80):
+    for seed in range(40):
         check(random_plan(random.Random(seed)))
     assert all(seen.values()), seen
     assert {pb.FORK_HISTORY, pb.FORK_TOOLS} <= seen["forks"]

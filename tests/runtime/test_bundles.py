@@ -180,6 +180,7 @@ class TestInstalling:
 
 
 @needs_agents
+@pytest.mark.slow  # tests/agents uses bundles in both runtimes
 class TestShowing:
     async def check_sandbox(self, service, handle, bundle):
         sandbox, folder = Sandbox(handle), f"/rollmesh/{bundle.name}"

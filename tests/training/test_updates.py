@@ -137,7 +137,8 @@ def test_the_client_finds_a_group_that_grew_stale_while_it_waited_to_be_read(new
 def test_the_age_of_a_finished_episode_outlives_the_coordinator(model, tokenizers):
     model.script = held_until(threading.Event(), lambda call: call is not model.calls[0])
     server = {"engine": "vllm", "endpoints": [model.url], "tokenizer": str(tokenizers["stable"])}
-    with Cluster() as cluster:
+    # On PostgreSQL, the last update waits for the dead coordinator's lease.
+    with Cluster({"coordinator": ["--lease-seconds=5"]}) as cluster:
         run = cluster.client.create_run(taskset=TASKS, model=server, max_staleness=1, concurrency=1)
         run.submit([task()], group_size=2)
         eventually(lambda: run.state().counts.scored)
