@@ -20,6 +20,7 @@ from rollmesh.viewer.comparison import critical_t
 from rollmesh.viewer.episodes import read_attempts, read_group
 from rollmesh.viewer.figures import histogram
 from rollmesh.viewer.graph import lanes_of
+from rollmesh.viewer.markup import title
 from rollmesh.viewer.sources import Server, Store
 from rollmesh.viewer.table import Filter
 from tests.support.cluster import rollmesh
@@ -205,3 +206,9 @@ def test_every_node_is_drawn_once_and_beside_its_parent(choices):
         assert path_to(nodes, lane.nodes[-1].id)[lane.depth :] == lane.nodes
         above = [0] if lane.parent is None else [node.id for node in lanes[lane.parent].nodes]
         assert lane.nodes[0].parent in above
+
+
+def test_a_run_is_named_by_its_taskset_and_the_file_that_it_reads(source, new_run, tmp_path):
+    (rows := tmp_path / "qa.csv").write_text("prompt,answer\nYes?,yes\n")
+    runs = new_run(taskset=str(rows)), new_run(taskset=TASKS), new_run(taskset="arithmetic")
+    assert [title(source.run(run.id)) for run in runs] == ["data:qa.csv", "tasks.py", "arithmetic"]

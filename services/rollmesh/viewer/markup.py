@@ -83,7 +83,12 @@ def state(run: pb.Run) -> str:
 
 
 def title(run: pb.Run) -> str:
-    return " + ".join(sorted(run.config.mix)) or PurePath(run.config.taskset.id).name
+    """With the source, or every data file and every Harbor folder would have the same."""
+    if run.config.mix:
+        return " + ".join(sorted(run.config.mix))
+    taskset = run.config.taskset
+    names = taskset.id, json.loads(taskset.settings_json or "{}").get("source")
+    return ":".join(PurePath(name).name for name in names if name and isinstance(name, str))
 
 
 _TEMPLATES = jinja2.Environment(
