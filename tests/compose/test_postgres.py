@@ -18,6 +18,7 @@ pytestmark = [
     pytest.mark.timeout(600, func_only=True),
 ]
 EPISODES = 8
+CONNECT = "import psycopg; db = psycopg.connect('user=rollmesh host=/postgres')"
 
 
 @pytest.fixture(scope="module")
@@ -55,9 +56,18 @@ def run(stack, model):
             retries={"episode": 0},
             concurrency=4,
         )
+        # A peer that joined later would find every slot taken.
+        eventually(lambda: coordinators_at_work(stack, run) == 2)
         run.submit([{"number": number} for number in range(EPISODES)])
         eventually(lambda: model.held == 4)
         yield run
+
+
+def coordinators_at_work(stack, run):
+    (peer,) = stack.containers("peer")
+    query = f"SELECT count(*) FROM rollmesh.leases WHERE run = '{run.id}' AND is_working = 1"
+    script = f"{CONNECT}; print(*db.execute({query!r}).fetchone())"
+    return int(peer.exec_run(["python", "-c", script]).output)
 
 
 def finish(run, model):
@@ -71,9 +81,8 @@ def finish(run, model):
 
 
 def test_only_the_coordinators_reach_the_store(stack):
-    connect = "import psycopg; psycopg.connect('user=rollmesh host=/postgres')"
     services = [each for each in stack.containers() if service_of(each) != "postgres"]
-    reaching = [each for each in services if not each.exec_run(["python", "-c", connect]).exit_code]
+    reaching = [each for each in services if not each.exec_run(["python", "-c", CONNECT]).exit_code]
     assert sorted(map(service_of, reaching)) == ["coordinator", "peer"]
     (postgres,) = stack.containers("postgres")
     assert postgres.attrs["HostConfig"]["NetworkMode"] == "none"
