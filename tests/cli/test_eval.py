@@ -10,6 +10,8 @@ import subprocess
 import psutil
 import pytest
 
+from rollmesh.coordinator.store import open_reader
+from rollmesh.coordinator.store.books import is_idle
 from rollmesh.testing import Answer
 from tests.support.cluster import ROLLMESH, eventually, in_background, is_running, rollmesh
 from tests.support.runs import TASKS, obedient
@@ -155,6 +157,9 @@ def test_a_stopped_evaluation_leaves_nothing_running_and_resumes(
     assert (resumed.returncode, json.loads(resumed.stdout)["scored"]) == (0, 8)
     assert len(model.calls) == 9
     assert len({row["episode"] for row in rows("out", "--format=samples")}) == 8
+    with open_reader(tmp_path / "out") as reader:
+        (stored,) = reader.runs()
+    assert is_idle(stored) and not stored.paused
 
 
 def test_a_service_that_dies_is_restarted(model, server):

@@ -29,20 +29,19 @@ class Mirror:
     def copy(self, run: pb.Run, events: Iterable[pb.Event]) -> Generator[pb.Event, None, None]:
         """Passes the events on. They must be all that follow those which it has."""
         state = pb.Run(id=run.id, config=run.config, created_at=run.created_at)
-        rows: list[Row] = []
+        pending: list[pb.Event] = []
         committed = time.monotonic()
-        self._commit(state, rows)
+        self._commit(state, pending)
         try:
             for event in events:
                 self._copy_artifacts(run, event)
-                state.rescorings = max(state.rescorings, event.run_changed.rescorings)
-                rows.append(Row.of(event))
+                pending.append(event)
                 if time.monotonic() - committed > _COMMIT_SECONDS:
-                    batch, rows, committed = rows, [], time.monotonic()
+                    batch, pending, committed = pending, [], time.monotonic()
                     self._commit(state, batch)
                 yield event
         finally:
-            self._commit(state, rows)
+            self._commit(state, pending)
 
     def catch_up(self, run: "Run", after: int) -> None:
         state = run.state()
@@ -58,8 +57,19 @@ class Mirror:
                 archive = io.BytesIO(self._client.read_blob(artifact.archive))
                 blobs.put_file(self._db, blobs.Owner(run.id, event.group_id), archive)
 
-    def _commit(self, state: pb.Run, rows: list[Row]) -> None:
+    def _commit(self, state: pb.Run, events: list[pb.Event]) -> None:
         with open_books(self._db, state, create=True) as books:
-            books.append(rows)
+            books.append([Row.of(event) for event in events])
             books.run.config.CopyFrom(state.config)
-            books.run.rescorings = max(books.run.rescorings, state.rescorings)
+            for event in events:
+                _apply(event, books.run)
+
+
+def _apply(event: pb.Event, run: pb.Run) -> None:
+    if event.HasField("run_changed"):
+        changed = event.run_changed
+        run.paused, run.policy_version = changed.paused, changed.policy_version
+        run.rescorings = changed.rescorings
+        run.feed.CopyFrom(changed.feed)
+    elif event.HasField("feed_ended"):
+        run.feed.CopyFrom(event.feed_ended)
