@@ -141,6 +141,16 @@ def test_compare_pairs_tasks_and_never_counts_a_failure_as_zero(cluster, new_run
     assert "--store" in rollmesh("compare", cluster.store, cluster.store).stderr
 
 
+@pytest.mark.parametrize(
+    ("tasks", "verdict"), [(5, "Too few tasks changed"), (6, "B scores higher")]
+)
+def test_a_few_tasks_that_agree_prove_nothing(cluster, new_run, tasks, verdict):
+    a, b = new_run(taskset=TASKS), new_run(taskset=TASKS)
+    graded(a, *["0"] * tasks)
+    graded(b, *["1"] * tasks)
+    assert verdict in rollmesh("compare", a.id, b.id, "--store", cluster.store).stdout
+
+
 def test_a_folder_of_runs_shows_new_ones_copies_and_what_is_broken(model, tmp_path):
     first = tmp_path / "first"
     done = rollmesh("eval", TASKS, "--base-url", model.url, "-o", first, "--json")

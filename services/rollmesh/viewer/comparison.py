@@ -13,6 +13,7 @@ from rollmesh.viewer.index import Row, Task
 
 CONFIDENCE = 0.95
 _TIE = 1e-9  # means of the same rewards can differ by rounding
+_FEWEST_CHANGES = 6  # by chance alone, five tasks all move the same way one time in 16
 _MAX_FREEDOM = 1000  # past it, the interval would narrow by a tenth of a percent at most
 
 
@@ -77,6 +78,8 @@ class Comparison:
             return "One task is too few to tell."
         if interval[0] <= 0 <= interval[1]:
             return "These tasks do not show that either is better."
+        if self.better + self.worse < _FEWEST_CHANGES:
+            return "Too few tasks changed to tell."
         return "B scores higher." if interval[0] > 0 else "A scores higher."
 
 
