@@ -48,6 +48,8 @@ def test_an_installed_copy_evaluates(source, model, tokenizers, tmp_path):
         view.terminate()
     assert "qa.csv" in page.text and style.is_success
     assert run(bin / "python", "-c", "import rollmesh_client, rollmesh.testing").returncode == 0
+    listed = run(bin / "rollmesh", "list").stdout
+    assert "grayscale-interception" in listed and "does not load" not in listed
     assert run(bin / "rollmesh", "init", "word-games").returncode == 0
     assert run(bin / "pip", "install", "./word-games").returncode == 0
     assert "20 of 20 valid" in run(bin / "rollmesh", "validate", "word-games").stdout

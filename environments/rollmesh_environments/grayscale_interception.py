@@ -4,10 +4,10 @@ import base64
 import io
 import re
 from collections.abc import Iterator
-
-import PIL.Image
+from typing import Any
 
 import rollmesh as rm
+from rollmesh.core.errors import require
 
 
 class Swatch(rm.Task):
@@ -15,7 +15,8 @@ class Swatch(rm.Task):
     def to_gray(self, request: rm.Request) -> None:
         for message in request.new:
             for image in (each for each in message.images if each.data):
-                image.data = png(PIL.Image.open(io.BytesIO(image.data)).convert("L"))
+                picture = require("PIL.Image", "images").open(io.BytesIO(image.data))
+                image.data = png(picture.convert("L"))
                 image.media_type = "image/png"
 
     @rm.reward
@@ -23,7 +24,7 @@ class Swatch(rm.Task):
         return bool(re.search(r"\bgr[ae]y\b", trace.last_reply, re.IGNORECASE))
 
 
-def png(picture: PIL.Image.Image) -> bytes:
+def png(picture: Any) -> bytes:
     picture.save(file := io.BytesIO(), "PNG")
     return file.getvalue()
 
@@ -32,7 +33,8 @@ def png(picture: PIL.Image.Image) -> bytes:
 def grayscale_interception() -> Iterator[Swatch]:
     """Rewrites an input image. Needs the `images` extra, and a message engine."""
     for colour in ("red", "green", "magenta"):
-        data = base64.b64encode(png(PIL.Image.new("RGB", (64, 64), colour))).decode()
+        square = require("PIL.Image", "images").new("RGB", (64, 64), colour)
+        data = base64.b64encode(png(square)).decode()
         content = [
             {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}},
             {"type": "text", "text": "What colour is this? Answer in one word."},
