@@ -43,6 +43,12 @@ def test_routed_experts_with_a_broken_header():
         experts.from_npy(base64.b64encode(b"\x93NUMPY\1\0\2\0{\n").decode())
 
 
+def test_routed_experts_with_an_endless_shape():
+    given = {"data": "AA==", "dtype": "uint8", "shape": [1] * 100_000, "start": 0}
+    with pytest.raises(BadReply, match="do not have the shape"):
+        experts.from_object(given, 0)
+
+
 @pytest.mark.parametrize("engine", ["chat", "responses", "anthropic", "vllm"])
 async def test_a_reply_that_nests_too_deeply(engine):
     routes = ("completions", "responses", "messages", "generate")

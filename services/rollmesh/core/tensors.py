@@ -7,6 +7,7 @@ from rollmesh import v1 as pb
 
 ITEM_BYTES = {"uint8": 1, "uint16": 2, "int32": 4}
 BLOCK_BYTES = 512 << 10
+MAX_DIMENSIONS = 8  # multiplying a long shape out takes quadratic time
 
 
 def row_bytes(tensor: pb.Tensor) -> int:
@@ -15,7 +16,7 @@ def row_bytes(tensor: pb.Tensor) -> int:
 
 def is_whole(tensor: pb.Tensor) -> bool:
     """Whether it has as many bytes as its shape and type call for."""
-    known = tensor.dtype in ITEM_BYTES and bool(tensor.shape)
+    known = tensor.dtype in ITEM_BYTES and 0 < len(tensor.shape) <= MAX_DIMENSIONS
     return known and len(tensor.data) == tensor.shape[0] * row_bytes(tensor)
 
 
