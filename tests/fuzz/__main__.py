@@ -30,7 +30,9 @@ def main():
     parser.add_argument("--replay", type=Path, metavar="FILE", help="only this input")
     options = parser.parse_args()
     names = [name for name in TARGETS if name.startswith(tuple(options.names) or "")]
-    if not names or (options.replay and len(names) > 1):
+    if options.replay:
+        names = [name for name in TARGETS if [name] == options.names]
+    if not names:
         parser.error(f"Name {'one' if options.replay else 'any'} of: {', '.join(TARGETS)}")
     with tempfile.TemporaryDirectory() as scratch:
         guard.install(scratch)
